@@ -1,0 +1,39 @@
+"""The exceptions that d1gguf raises on purpose. Each message is fit to show to a user."""
+
+import importlib.util
+from collections.abc import Sequence
+
+
+class D1Error(Exception):
+    """Base of every error below."""
+
+
+class InvalidRequest(D1Error, ValueError):
+    """A state, question, picture, file or setting cannot be used as given."""
+
+    def __init__(self, reason: str, location: Sequence[str | int] = ()) -> None:
+        super().__init__(f"{'.'.join(map(str, location))}: {reason}" if location else reason)
+        self.reason = reason
+        self.location = tuple(location)
+
+
+class RequestTooLarge(InvalidRequest):
+    """A request is past the token limit, or past the memory that is free."""
+
+
+class ModelError(D1Error):
+    """A model cannot be found, downloaded, verified or loaded."""
+
+
+class EngineError(D1Error):
+    """An evaluation failed. The engine stays usable unless it was closed."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Name the install command before an optional import can fail."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise D1Error(
+                f"this needs {module}, from the '{extra}' extra. "
+                f'In your d1gguf clone, run: pip install ".[{extra}]"'
+            )
