@@ -1,0 +1,160 @@
+"""Carries out plans on the model: the only place where steps become side effects."""
+
+import threading
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import hardware
+from .cache import Cache
+from .errors import InvalidRequest, RequestTooLarge
+from .images import key_and_row
+from .jobs import Job
+from .native import library
+from .native.context import Context, Floats, context_bytes
+from .native.model import Model
+from .native.vision import Projector
+from .readout import option_scores
+from .schedule import Costs, schedule
+from .steps import Drop, Evaluate, Fork, Restore, Save, Tokens
+
+CONTEXT_STEP = 4096
+
+
+@dataclass
+class Outcome:
+    scores: list[list[float]]
+    """The option scores of each branch."""
+    reused_tokens: int
+
+
+class Executor:
+    def __init__(
+        self, model: Model, projector: Path | None, cache: Cache, costs: Costs, normalise: bool
+    ) -> None:
+        self.model, self.cache, self.costs = model, cache, costs
+        self.idle_contexts: list[Context] = []
+        self._normalise = normalise
+        self._projector_path = projector
+        self._projector: Projector | None = None
+        self._loading = threading.Lock()
+
+    def projector(self) -> Projector:
+        if self._projector_path is None:
+            raise InvalidRequest("pictures need the model's projector; name it with --mmproj")
+        with self._loading:
+            if self._projector is None:
+                self._require_memory(self._projector_path.stat().st_size, "the projector")
+                self._projector = Projector(self._projector_path, self.model)
+            return self._projector
+
+    def run(self, jobs: Sequence[Job], outcomes: list[Outcome]) -> Generator[int, None, None]:
+        """Fill `outcomes`, yielding after each pass how many tokens are left.
+
+        Closing the generator early saves the trunks evaluated so far, so a retry goes on there.
+        """
+        prompts = [self.cache.prompts(job) for job in jobs]
+        for job, item in zip(jobs, prompts, strict=True):
+            reused = len(item.resume.tokens) if item.resume else 0
+            outcomes.append(Outcome([[] for _ in job.branches], reused))
+        plan = schedule(prompts, self.costs)
+        left = sum(step.size for step in plan.passes)
+        pictures = _PictureRows(self, jobs)
+        context = self._take_context(plan.cells)
+        try:
+            for step in plan.steps:
+                if isinstance(step, Restore):
+                    saved = step.checkpoint
+                    context.restore(step.sequence, len(saved.tokens), saved.state)
+                elif isinstance(step, Fork):
+                    context.fork(step.source, step.target)
+                elif isinstance(step, Save):
+                    self._save(context, step.sequence, step.tokens)
+                elif isinstance(step, Drop):
+                    context.drop(step.sequence)
+                    pictures.release()
+                else:
+                    rows = context.evaluate(step.lanes, step.shallow, pictures)
+                    self._read(step, rows, jobs, outcomes)
+                    left -= step.size
+                    yield left
+        except BaseException as error:
+            if isinstance(error, GeneratorExit) and isinstance(step, Evaluate):
+                self._save_progress(context, step)
+            context.close()  # whatever it still holds, no later request can meet it
+            raise
+        self.idle_contexts.append(context)
+
+    def _read(
+        self, step: Evaluate, rows: list[Floats], jobs: Sequence[Job], outcomes: list[Outcome]
+    ) -> None:
+        finished = (lane for lane in step.lanes if lane.output is not None)
+        for lane, logits in zip(finished, rows, strict=True):
+            for job, branch in lane.readers:
+                body = jobs[job].asked[branch].body
+                outcomes[job].scores[branch] = option_scores(logits, body, self._normalise)
+
+    def _save(self, context: Context, sequence: int, tokens: Tokens) -> None:
+        self.cache.put(tokens, context.saved_size(sequence), partial(context.save, sequence))
+
+    def _save_progress(self, context: Context, step: Evaluate) -> None:
+        for lane in step.lanes:
+            if (end := lane.start + len(lane.tokens)) <= len(lane.trunk):
+                self._save(context, lane.sequence, lane.trunk[:end])
+
+    def _take_context(self, cells: int) -> Context:
+        """A context that fits, and is not so large that short requests pay for a long one."""
+        cells = -(-cells // CONTEXT_STEP) * CONTEXT_STEP
+        if self.idle_contexts:
+            context = self.idle_contexts.pop()
+            if cells <= context.cells <= 2 * cells:
+                return context
+            context.close()
+        needed = context_bytes(self.model, cells)
+        if needed > self._free_memory():
+            self.cache.clear()
+        self._require_memory(needed, f"a context of {cells:,} tokens")
+        return Context(self.model, cells)
+
+    def _free_memory(self) -> int:
+        dedicated = [gpu.free_bytes for gpu in library.gpus()] if self.model.on_gpu else []
+        return sum(filter(None, dedicated)) or hardware.available_memory()
+
+    def _require_memory(self, needed: int, purpose: str) -> None:
+        if needed > (free := self._free_memory()):
+            raise RequestTooLarge(
+                f"{purpose} needs {needed / 1e6:,.0f} MB of memory and {free / 1e6:,.0f} MB is free"
+            )
+
+    def close(self) -> None:
+        self.cache.clear()
+        while self.idle_contexts:
+            self.idle_contexts.pop().close()
+        if self._projector:
+            self._projector.close()
+        self.model.close()
+
+
+class _PictureRows:
+    """Embedding rows by stand-in token. A picture is encoded when a pass first needs it."""
+
+    def __init__(self, executor: Executor, jobs: Sequence[Job]) -> None:
+        self._executor = executor
+        self._pictures = {picture.key: picture for job in jobs for picture in job.pictures}
+        self._rows: dict[int, Floats] = {}
+
+    def __call__(self, token: int) -> Floats:
+        key, row = key_and_row(token)
+        if key not in self._rows:
+            cache = self._executor.cache
+            rows = cache.get(key)
+            if rows is None:
+                rows = self._executor.projector().encode(self._pictures[key])
+                cache.put(key, rows.nbytes, lambda: rows)
+            self._rows[key] = rows
+        embedding: Floats = self._rows[key][row]
+        return embedding
+
+    def release(self) -> None:
+        self._rows.clear()

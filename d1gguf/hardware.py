@@ -1,0 +1,60 @@
+"""The cores and memory that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+ROOT = Path("/")
+
+
+def usable_cores(root: Path = ROOT) -> int:
+    """Physical cores, within the affinity mask and any cgroup quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    for group in _control_groups(root, "cpu"):
+        quota = _words(group / "cpu.max") or [
+            *_words(group / "cpu.cfs_quota_us"),
+            *_words(group / "cpu.cfs_period_us"),
+        ]
+        if quota and quota[0].isdigit():
+            # Rounded down: a throttled thread stalls all the others at every barrier.
+            limits.append(max(1, math.floor(int(quota[0]) / int(quota[1]))))
+    return min(limits)
+
+
+def available_memory(root: Path = ROOT) -> int:
+    """Bytes that can be allocated, counting the file cache as free."""
+    limits = [int(psutil.virtual_memory().available)]
+    for group in _control_groups(root, "memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            words = _words(group / "memory.stat")
+            usage = dict(zip(words[::2], words[1::2], strict=True))
+            limits.append(int(limit[0]) - int(usage.get("anon", usage.get("total_rss", 0))))
+    return min(limits)
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folder and those above it, in either cgroup version."""
+    for line in read_system_file(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / folder
+
+
+def read_system_file(path: Path) -> str:
+    """The file's text, or nothing on a system that does not have it."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _words(path: Path) -> list[str]:
+    return read_system_file(path).split()

@@ -1,0 +1,1 @@
+"""The only importer of llama_cpp and ctypes. Every call that could abort is guarded here."""

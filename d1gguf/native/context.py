@@ -1,0 +1,157 @@
+"""Sequences in llama.cpp's memory. Misuse that would abort or go unnoticed raises instead."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_void_p
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import EngineError
+from ..steps import MAX_PASS_TOKENS, MAX_SEQUENCES, Lane
+from . import library
+from .model import Model
+
+Floats = NDArray[np.float32]
+_tensor_name = library.bind("ggml_get_name", c_char_p, c_void_p)
+_operation = library.bind("ggml_op_desc", c_char_p, c_void_p)
+
+
+def context_bytes(model: Model, cells: int) -> int:
+    """About what a context allocates: keys and values, states, logits and working buffers."""
+    shape = model.shape
+    sequences = MAX_SEQUENCES * (shape.sequence_bytes + 8 * model.vocabulary_size)
+    working = MAX_PASS_TOKENS * (4 * (3 * shape.feed_forward + 8 * shape.width) + 2 * cells)
+    return cells * shape.token_bytes + sequences + working
+
+
+class _EarlyExit:
+    """Ends a graph once the last attention layer has stored its keys and values."""
+
+    def __init__(self, layer: int) -> None:
+        self._values = f"cache_v_l{layer} ".encode()
+        self.armed = self.taken = False
+
+    def __call__(self, tensor: int, asking: bool, _: object) -> bool:
+        if not asking:
+            self.taken = True
+            return False
+        if not self.armed:
+            return False
+        # Stopping ends one backend's share of the graph, so any later share is stopped too.
+        return self.taken or (
+            _tensor_name(tensor).startswith(self._values) and _operation(tensor) == b"SET_ROWS"
+        )
+
+
+class Context:
+    def __init__(self, model: Model, cells: int) -> None:
+        self.cells = cells
+        self.lengths: dict[int, int] = {}
+        self.early_exit = _EarlyExit(model.shape.last_attention_layer)
+        self._model = model
+        self._watcher = llama_cpp.ggml_backend_sched_eval_callback(self.early_exit)
+        settings = llama_cpp.llama_context_default_params()
+        settings.n_ctx = cells
+        settings.n_batch = settings.n_ubatch = MAX_PASS_TOKENS
+        settings.n_seq_max = settings.n_outputs_max = MAX_SEQUENCES
+        settings.n_threads = settings.n_threads_batch = model.threads
+        settings.kv_unified = True  # makes a fork free
+        settings.op_offload = settings.offload_kqv = model.on_gpu
+        settings.abort_callback = model.stop.callback
+        settings.abort_callback_data = model.stop.address
+        if model.shape.exact:
+            settings.type_k = settings.type_v = llama_cpp.GGML_TYPE_F32
+        if not model.on_gpu:  # on a GPU the callback costs more than it saves
+            settings.cb_eval = self._watcher
+        handle = llama_cpp.llama_init_from_model(model.handle, settings)
+        if not handle:
+            raise EngineError(f"no context of {cells:,} tokens: {library.take_errors()}")
+        memory, batch = llama_cpp.llama_get_memory(handle), llama_cpp.llama_batch_ext_init(handle)
+        assert memory and batch
+        self._handle, self._memory, self._batch = handle, memory, batch
+
+    def fork(self, source: int, target: int) -> None:
+        self._claim(target, self._length(source))
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def drop(self, sequence: int) -> None:
+        self._length(sequence)
+        llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+        del self.lengths[sequence]
+
+    def saved_size(self, sequence: int) -> int:
+        self._length(sequence)
+        return int(llama_cpp.llama_state_seq_get_size(self._handle, sequence))
+
+    def save(self, sequence: int) -> NDArray[np.uint8]:
+        state = np.empty(self.saved_size(sequence), np.uint8)
+        target = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+        if not llama_cpp.llama_state_seq_get_data(self._handle, target, state.size, sequence):
+            raise EngineError(f"could not save a trunk: {library.take_errors()}")
+        return state
+
+    def restore(self, sequence: int, length: int, state: NDArray[np.uint8]) -> None:
+        self._claim(sequence, length)
+        source = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+        if not llama_cpp.llama_state_seq_set_data(self._handle, source, state.size, sequence):
+            raise EngineError(f"could not restore a trunk: {library.take_errors()}")
+
+    def evaluate(
+        self, lanes: Sequence[Lane], shallow: bool, picture_row: Callable[[int], Floats]
+    ) -> list[Floats]:
+        """One pass. Returns the logits of the lanes that ask, valid until the next pass."""
+        llama_cpp.llama_batch_ext_clear(self._batch)
+        outputs = []
+        for lane in lanes:
+            if lane.start == 0:
+                self._claim(lane.sequence, 0)
+            if self._length(lane.sequence) != lane.start:
+                raise EngineError(f"sequence {lane.sequence} does not end at {lane.start}")
+            first = self._add(lane, picture_row)
+            self.lengths[lane.sequence] += len(lane.tokens)
+            if lane.output is not None:
+                outputs.append(first + lane.output)
+                llama_cpp.llama_batch_ext_set_output_logits(self._batch, outputs[-1], True)
+        self.early_exit.armed, self.early_exit.taken = shallow, False
+        decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
+        if status := llama_cpp.llama_process(self._handle, decode, self._batch):
+            raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
+        rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)
+        return [np.ctypeslib.as_array(row, (self._model.vocabulary_size,)) for row in rows]
+
+    def _add(self, lane: Lane, picture_row: Callable[[int], Floats]) -> int:
+        position = llama_cpp.llama_pos()
+        at = ctypes.pointer(position)
+        for position.value, token in enumerate(lane.tokens, lane.start):
+            if token >= 0:
+                index = llama_cpp.llama_batch_ext_add_token(self._batch, lane.sequence, token)
+            else:
+                row = picture_row(token)
+                values = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+                embedding = llama_cpp.llama_embd(values, 1, row.size)
+                index = llama_cpp.llama_batch_ext_add_embd(self._batch, lane.sequence, embedding)
+            if index < 0:
+                raise EngineError(f"llama.cpp refused a token with status {index}")
+            llama_cpp.llama_batch_ext_set_pos(self._batch, index, at)
+        return int(index) - len(lane.tokens) + 1
+
+    def held(self) -> list[int]:
+        """The sequences that llama.cpp itself says are in use."""
+        last_position = llama_cpp.llama_memory_seq_pos_max
+        return [s for s in range(MAX_SEQUENCES) if last_position(self._memory, s) >= 0]
+
+    def _claim(self, sequence: int, length: int) -> None:
+        if sequence in self.lengths or not 0 <= sequence < MAX_SEQUENCES:
+            raise EngineError(f"sequence {sequence} is not free")
+        self.lengths[sequence] = length
+
+    def _length(self, sequence: int) -> int:
+        if sequence not in self.lengths:
+            raise EngineError(f"sequence {sequence} is not in use")
+        return self.lengths[sequence]
+
+    def close(self) -> None:
+        llama_cpp.llama_batch_ext_free(self._batch)
+        llama_cpp.llama_free(self._handle)

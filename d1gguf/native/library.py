@@ -1,0 +1,113 @@
+"""The loaded llama.cpp build: its log, its devices and the ggml functions we bind ourselves."""
+
+import ctypes
+import logging
+import re
+from collections import deque
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import llama_cpp
+from llama_cpp import mtmd_cpp
+from llama_cpp._ctypes_extensions import load_shared_library
+from llama_cpp.llama_cpp import _base_path
+
+VERSION = llama_cpp.__version__
+_LOG_ERROR = 4
+_DEDICATED_GPU, _INTEGRATED_GPU = 1, 2
+_log = logging.getLogger("d1gguf.llama")
+_errors: deque[str] = deque(maxlen=4)
+_libraries = {name: load_shared_library(name, _base_path) for name in ("ggml-base", "ggml")}
+
+
+def bind(name: str, result: Any, *arguments: Any, library: str = "ggml-base") -> Any:
+    """A ggml function that llama_cpp does not expose. It keeps the GIL, so it must be quick."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, _libraries[library]))
+
+
+def _record(level: int, text: bytes, _: object) -> None:
+    if level == _LOG_ERROR:
+        _errors.append(text.decode(errors="replace").strip())
+    if _log.isEnabledFor(logging.DEBUG):
+        _log.debug("%s", text.decode(errors="replace").rstrip())
+
+
+def take_errors() -> str:
+    """What llama.cpp logged as errors since the last call."""
+    text = "; ".join(_errors)
+    _errors.clear()
+    return text or "llama.cpp gave no reason"
+
+
+_log_callback = llama_cpp.llama_log_callback(_record)
+llama_cpp.llama_log_set(_log_callback, c_void_p())
+mtmd_cpp.mtmd_log_set(_log_callback, c_void_p())
+llama_cpp.llama_backend_init()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    description: str
+    free_bytes: int | None
+    """None where the GPU shares the host's memory, whose own figure is the one to trust."""
+
+
+def gpus() -> list[Gpu]:
+    found = []
+    for index in range(bind("ggml_backend_dev_count", c_size_t, library="ggml")()):
+        device = bind("ggml_backend_dev_get", c_void_p, c_size_t, library="ggml")(index)
+        kind = bind("ggml_backend_dev_type", c_int, c_void_p)(device)
+        if kind in (_DEDICATED_GPU, _INTEGRATED_GPU):
+            name, description = (
+                bind(f"ggml_backend_dev_{field}", c_char_p, c_void_p)(device).decode()
+                for field in ("name", "description")
+            )
+            free, total = c_size_t(), c_size_t()
+            size_p = POINTER(c_size_t)
+            bind("ggml_backend_dev_memory", None, c_void_p, size_p, size_p)(device, free, total)
+            found.append(Gpu(name, description, free.value if kind == _DEDICATED_GPU else None))
+    return found
+
+
+def cpu_features() -> list[str]:
+    """What the CPU backend was compiled for, which may be less than the processor offers."""
+    info = llama_cpp.llama_print_system_info().decode()
+    return re.findall(r"(\w+) = 1", info.partition("CPU :")[2])
+
+
+def has_tiled_kernel() -> bool:
+    """Whether K-quants have the tiled x86 kernel, which repacking the weights would shut out."""
+    return "AVX" in cpu_features()
+
+
+class _GgmlSettings(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", ctypes.c_bool))
+
+
+class StopFlag:
+    """A flag that llama.cpp polls after every graph node without entering Python.
+
+    A Python callback would wait for the GIL a thousand times a pass. The getter of an empty
+    ggml context's one boolean has exactly the signature of an abort callback.
+    """
+
+    _get = bind("ggml_get_no_alloc", ctypes.c_bool, c_void_p)
+    _set = bind("ggml_set_no_alloc", None, c_void_p, ctypes.c_bool)
+    callback = ctypes.cast(_get, llama_cpp.ggml_abort_callback)
+
+    def __init__(self) -> None:
+        self._memory = ctypes.create_string_buffer(1024)
+        settings = _GgmlSettings(1024, ctypes.addressof(self._memory), False)
+        self.address = bind("ggml_init", c_void_p, _GgmlSettings)(settings)
+        self._free = bind("ggml_free", None, c_void_p)
+
+    def __bool__(self) -> bool:
+        return bool(self._get(self.address))
+
+    def set(self, value: bool) -> None:
+        self._set(self.address, value)
+
+    def __del__(self) -> None:
+        self._free(self.address)

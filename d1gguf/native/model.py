@@ -1,0 +1,49 @@
+"""Loaded weights and their tokenizer."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import llama_cpp
+
+from ..errors import ModelError
+from . import library
+from .header import Shape
+
+
+class Model:
+    def __init__(self, path: Path, shape: Shape, on_gpu: bool, threads: int) -> None:
+        self.shape, self.on_gpu, self.threads = shape, on_gpu, threads
+        self.stop = library.StopFlag()
+        settings = llama_cpp.llama_model_default_params()
+        settings.use_extra_bufts = not library.has_tiled_kernel()
+        settings.n_gpu_layers = -1 if on_gpu else 0
+        self._no_devices = ctypes.c_void_p()
+        if not on_gpu:
+            settings.devices = ctypes.addressof(self._no_devices)
+        handle = llama_cpp.llama_model_load_from_file(os.fsencode(path), settings)
+        if not handle:
+            raise ModelError(f"{path} failed to load: {library.take_errors()}")
+        self.handle = handle
+        vocabulary = llama_cpp.llama_model_get_vocab(handle)
+        assert vocabulary
+        self._vocabulary = vocabulary
+        self.vocabulary_size = llama_cpp.llama_vocab_n_tokens(vocabulary)
+
+    def tokenize(self, text: str, control: bool = False) -> tuple[int, ...]:
+        """Token ids, with no BOS. Only with `control` does `<|im_end|>` become a control token."""
+        data = text.encode()
+        room = len(data) + 1
+        ids = (llama_cpp.llama_token * room)()
+        count = llama_cpp.llama_tokenize(
+            self._vocabulary, data, len(data), ids, room, False, control
+        )
+        return tuple(ids[:count])
+
+    def spell(self, token: int) -> str:
+        text = ctypes.create_string_buffer(1024)
+        size = llama_cpp.llama_token_to_piece(self._vocabulary, token, text, len(text), 0, True)
+        return text.raw[: max(size, 0)].decode(errors="replace")
+
+    def close(self) -> None:
+        llama_cpp.llama_model_free(self.handle)
