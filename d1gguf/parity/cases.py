@@ -1,0 +1,78 @@
+"""Cases files: JSON lines of {id, state, questions, images?, expected?}, checked whole."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import reading
+from ..errors import InvalidRequest
+from ..images import load_pictures
+from ..schema import Noul, Question, Request, Score, option_labels
+
+BUILT_IN = Path(__file__).with_name("builtin.jsonl")
+_PROBLEMS_SHOWN = 20
+_SIDES = {"true": 0, "yes": 0, "1": 0, "false": 1, "no": 1, "0": 1}
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    line: int
+    request: Request
+    labels: dict[str, int]
+    """The index of the right option, for the questions that have one."""
+    sha256: str
+    """Of what the model sees: relabelling a case does not change it."""
+
+
+def read_cases(path: Path) -> list[Case]:
+    cases: dict[str, Case] = {}
+    problems = []
+    for number, line in reading.numbered_lines(path):
+        try:
+            case = _parse_case(reading.parse_json(line), number, path.parent)
+            if (first := cases.setdefault(case.id, case)) is not case:
+                raise InvalidRequest(f"the id {case.id!r} is also on line {first.line}")
+        except InvalidRequest as error:
+            problems.append(f"line {number}: {error}")
+    if problems:
+        shown = "\n".join(problems[:_PROBLEMS_SHOWN])
+        raise InvalidRequest(f"{path} has {len(problems)} malformed case(s), one a line:\n{shown}")
+    if not cases:
+        raise InvalidRequest(f"{path} has no cases")
+    return list(cases.values())
+
+
+def _parse_case(document: Any, line: int, folder: Path) -> Case:
+    fields = reading.request_fields(document)
+    request = reading.request_from(fields, folder)
+    expected = fields.get("expected") or fields.get("labels") or {}
+    if not isinstance(expected, dict):
+        raise InvalidRequest("expected a map from question id to answer", ["expected"])
+    labels = {}
+    for name, answer in expected.items():
+        if name not in request.questions:
+            raise InvalidRequest("there is no such question", ["expected", name])
+        if answer is not None:
+            labels[name] = _option_index(request.questions[name], answer, name)
+    asked = [[q.type, q.instructions, q.criteria] for q in request.questions.values()]
+    pictures = [picture.key for picture in load_pictures(request.images)]
+    seen = ascii([request.state, list(request.questions), asked, pictures])
+    name = str(line if fields.get("id") is None else fields["id"])
+    return Case(name, line, request, labels, hashlib.sha256(seen.encode()).hexdigest())
+
+
+def _option_index(question: Question, answer: Any, name: str) -> int:
+    labels = option_labels(question)
+    text = f"{answer:g}" if isinstance(answer, float) else str(answer)
+    if text in labels:
+        return labels.index(text)
+    folded = text.strip().lower()
+    if isinstance(question, Noul) and folded in _SIDES:
+        return _SIDES[folded]
+    for spellings in (labels, question.criteria if isinstance(question, Score) else []):
+        found = [i for i, other in enumerate(spellings) if str(other).strip().lower() == folded]
+        if len(found) == 1:
+            return found[0]
+    raise InvalidRequest(f"{answer!r} is not one of {', '.join(labels)[:200]}", ["expected", name])

@@ -1,0 +1,148 @@
+"""Figures over decisions. Each takes probabilities by option, and knows nothing of models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special, stats
+
+MIN_CASES = 30
+NEAR_TIE = 0.1
+BINS = 10
+SAFE_AGREEMENT = 0.99
+THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+SCORES = ("accuracy", "brier", "log_loss", "ece")
+_FLOOR = 1e-15
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Decision:
+    case: int
+    question: str
+    kind: str
+    odds: Array
+    label: int | None = None
+
+
+Pairs = Sequence[tuple[Decision, Decision]]
+"""The same decisions by the reference and by the model under test."""
+
+
+def margin(odds: Array) -> float:
+    second, first = np.sort(np.append(odds, 0))[-2:]
+    return float(first - second)
+
+
+def total_variation(first: Decision, second: Decision) -> float:
+    return float(np.abs(first.odds - second.odds).sum() / 2)
+
+
+def agree(first: Decision, second: Decision) -> bool:
+    return bool(first.odds.argmax() == second.odds.argmax())
+
+
+def drift(pairs: Pairs) -> dict[str, Any]:
+    changed = [reference for reference, other in pairs if not agree(reference, other)]
+    gaps = [np.abs(a.odds - b.odds).max() for a, b in pairs]
+    divergences = [special.rel_entr(a.odds, np.maximum(b.odds, _FLOOR)).sum() for a, b in pairs]
+    levels = [abs((a.odds - b.odds) @ range(len(a.odds))) for a, b in pairs if a.kind == "score"]
+    return {
+        "decisions": len(pairs),
+        "agreement": 1 - len(changed) / len(pairs),
+        "changed": len(changed),
+        "changed_near_ties": sum(margin(reference.odds) < NEAR_TIE for reference in changed),
+        "mean_total_variation": float(np.mean([total_variation(*pair) for pair in pairs])),
+        "mean_kl": max(0.0, float(np.mean(divergences))),
+        "p95_difference": float(np.percentile(gaps, 95)),
+        "largest_difference": float(max(gaps)),
+        "mean_score_error": float(np.mean(levels)) if levels else None,
+        "largest_score_error": float(max(levels)) if levels else None,
+    }
+
+
+def safe_margin(pairs: Pairs) -> dict[str, float] | None:
+    """The lowest lead of the model's own top option from which it agreed 99% of the time."""
+    margins = np.array([margin(other.odds) for _, other in pairs])
+    order = np.argsort(-margins)
+    counts = np.arange(1, len(pairs) + 1)
+    rates = np.cumsum(np.array([agree(*pair) for pair in pairs])[order]) / counts
+    ends_ties = np.append(np.diff(margins[order]) != 0, True)
+    # Fewer than 100 decisions cannot show a rate of 99%.
+    safe = np.flatnonzero((rates >= SAFE_AGREEMENT) & ends_ties & (counts >= 100))
+    if not safe.size:
+        return None
+    lowest = margins[order][safe[-1]]
+    cases = np.array([reference.case for reference, _ in pairs])
+    return {
+        "margin": float(lowest),
+        "share_of_decisions": float(np.mean(margins >= lowest)),
+        "share_of_cases": 1 - len(set(cases[margins < lowest])) / len(set(cases)),
+    }
+
+
+class Labelled:
+    """The labelled ones among some decisions, scored."""
+
+    def __init__(self, decisions: Sequence[Decision]) -> None:
+        rows = [(d, np.arange(len(d.odds)) == d.label) for d in decisions if d.label is not None]
+        self.count = len(rows)
+        names, self.case_of = np.unique([d.case for d, _ in rows], return_inverse=True)
+        self.cases = len(names)
+        self.top = np.array([d.odds.max() for d, _ in rows])
+        self.right = np.array([truth[d.odds.argmax()] for d, truth in rows], float)
+        self._brier = np.array([np.square(d.odds - truth).sum() for d, truth in rows])
+        self._loss = -np.log(np.maximum([d.odds[truth][0] for d, truth in rows], _FLOOR))
+        self._bin = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], self.top)
+
+    def scores(self, drawn_cases: Array | None = None) -> Array:
+        """The SCORES, over all cases or over a resample of them."""
+        weights = np.ones(self.count)
+        if drawn_cases is not None:
+            weights = np.bincount(drawn_cases, minlength=self.cases)[self.case_of].astype(float)
+        weights /= weights.sum()
+        ece = np.abs(np.bincount(self._bin, weights * (self.right - self.top))).sum()
+        return np.array([weights @ self.right, weights @ self._brier, weights @ self._loss, ece])
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "cases": self.cases,
+            "decisions": self.count,
+            **dict(zip(SCORES, self.scores().tolist(), strict=True)),
+            "intervals": _intervals(self.cases, self.scores),
+            "reliability": [self._subset(self._bin == index) for index in np.unique(self._bin)],
+            "coverage": [{"threshold": t, **self._subset(self.top >= t)} for t in THRESHOLDS],
+        }
+
+    def change_from(self, other: "Labelled") -> dict[str, Any]:
+        """These scores minus the other side's, with both sides resampled alike."""
+        change = dict(zip(SCORES, (self.scores() - other.scores()).tolist(), strict=True))
+        paired = _intervals(self.cases, lambda drawn: self.scores(drawn) - other.scores(drawn))
+        return {**change, "intervals": paired}
+
+    def _subset(self, chosen: Array) -> dict[str, Any]:
+        return {
+            "decisions": int(chosen.sum()),
+            "share": float(chosen.mean()),
+            "probability": float(self.top[chosen].mean()) if chosen.any() else None,
+            "accuracy": float(self.right[chosen].mean()) if chosen.any() else None,
+        }
+
+
+def _intervals(cases: int, statistic: Any) -> dict[str, list[float]] | None:
+    """95% intervals. Whole cases are resampled, since one state's questions err together."""
+    if cases < MIN_CASES:
+        return None
+    found = stats.bootstrap(
+        (np.arange(cases),),
+        statistic,
+        n_resamples=2000,
+        batch=100,
+        vectorized=False,
+        method="percentile",
+        random_state=0,
+    )
+    return dict(zip(SCORES, np.transpose(found.confidence_interval).tolist(), strict=True))

@@ -1,0 +1,65 @@
+"""What one side said about one case, and how the engine's side is obtained."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import InvalidRequest
+from ..progress import track
+from ..prompt import IMAGE, Body
+from ..readout import distribution
+from .cases import Case
+from .metrics import Decision
+
+if TYPE_CHECKING:
+    from ..engine import D1
+
+
+@dataclass(frozen=True)
+class Result:
+    probabilities: dict[str, list[float]]
+    tokens: dict[str, str]
+    """For each question, a hash of its prompt's token ids and of the ids that are read."""
+    seconds: float
+    state_tokens: int | None = None
+    input_tokens: int | None = None
+    """The count in the reply, where the side gives one."""
+
+
+def hash_tokens(ids: Iterable[int], body: Body) -> str:
+    read = [token for forms in body.forms for token in (*forms.values(), -1)]
+    return hashlib.sha256(np.array([*ids, -1, *read], "<i4").tobytes()).hexdigest()[:24]
+
+
+def run_engine(model: "D1", cases: Sequence[Case]) -> list[Result]:
+    """One case at a time, as an application would ask."""
+    placeholder = model.executor.model.tokenize(IMAGE, control=True)[0]
+    results = []
+    for case in track(cases, "cases"):
+        started = time.perf_counter()
+        try:
+            job = model.prepare(case.request)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"the case on line {case.line}: {error}") from None
+        [reply] = model.evaluate([job])
+        seconds = time.perf_counter() - started
+        trunk = [token if token >= 0 else placeholder for token in job.trunk]
+        tokens = {
+            asked.name: hash_tokens([*trunk, *branch], asked.body)
+            for asked, branch in zip(job.asked, job.branches, strict=True)
+        }
+        odds = {name: list(distribution(a).values()) for name, a in reply["answers"].items()}
+        results.append(Result(odds, tokens, seconds, len(job.trunk), job.size))
+    return results
+
+
+def decisions_of(cases: Sequence[Case], results: Sequence[Result]) -> list[Decision]:
+    return [
+        Decision(index, name, q.type, np.array(result.probabilities[name]), case.labels.get(name))
+        for index, (case, result) in enumerate(zip(cases, results, strict=True))
+        for name, q in case.request.questions.items()
+    ]
