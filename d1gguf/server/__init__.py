@@ -1,0 +1,1 @@
+"""The HTTP front: /v1/systemone on the same engine."""

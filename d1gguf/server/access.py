@@ -1,0 +1,64 @@
+"""Who may use the server: the holder of its key or, with no key, no web page but its own."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import InvalidRequest
+from .refusal import Refusal
+
+PUBLIC_PATHS = ("/", "/health", "/docs", "/openapi.json")
+
+
+@dataclass(frozen=True)
+class Access:
+    key: str | None = None
+    names: frozenset[str] = frozenset(["localhost"])
+
+    @classmethod
+    def for_address(
+        cls, host: str, key: str | None, no_auth: bool, names: Sequence[str]
+    ) -> "Access":
+        if key is not None and not re.fullmatch(r"[!-~]+", key):
+            raise InvalidRequest("the API key must be printable ASCII, not empty, with no spaces")
+        address = _as_address(host)
+        if key is None and not (address.is_loopback if address else host == "localhost"):
+            if not no_auth:
+                raise InvalidRequest(
+                    f"{host!r} is reachable from other machines: set D1GGUF_API_KEY or --api-key, "
+                    "or pass --no-auth to let anyone there use the model"
+                )
+            names = [*names, host, socket.gethostname(), f"{socket.gethostname()}.local"]
+        return cls(key, frozenset(name.lower() for name in ["localhost", *names]))
+
+    def check(self, path: str, headers: Mapping[str, str]) -> None:
+        if self.key is None:
+            self._check_origin(headers)
+        elif path not in PUBLIC_PATHS:
+            scheme, _, offered = headers.get("authorization", "").partition(" ")
+            # Hashed first, so that the comparison's time does not tell the key's length.
+            digests = (hashlib.sha256(k.encode()).digest() for k in (offered.strip(), self.key))
+            if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
+                message = "send the API key as `Authorization: Bearer KEY`"
+                raise Refusal(401, "authentication_error", message)
+
+    def _check_origin(self, headers: Mapping[str, str]) -> None:
+        host = headers.get("host", "").lower()
+        name = re.sub(r":\d+$", "", host).strip("[]")
+        # A page can point its own name at us, but it cannot own a bare address.
+        if name not in self.names and not _as_address(name):
+            raise Refusal(403, "permission_error", "unknown Host; allow it with --allow-host")
+        if headers.get("origin", f"http://{host}").lower().partition("://")[2] != host:
+            message = "a server with no key refuses web pages of other origins"
+            raise Refusal(403, "permission_error", message)
+
+
+def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None

@@ -1,0 +1,106 @@
+"""The routes, and what every response goes through."""
+
+import logging
+import uuid
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.responses import HTMLResponse, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .. import __version__
+from ..engine import D1
+from ..errors import D1Error, InvalidRequest
+from ..models import DEMO
+from . import openapi
+from .access import Access
+from .endpoint import Endpoint
+from .metrics import Metrics
+from .refusal import Refusal, invalid_response
+
+_PLAYGROUND = Path(__file__).with_name("playground.html")
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+    "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+)
+_log = logging.getLogger("d1gguf.server")
+
+
+def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
+    app = FastAPI(title="d1gguf", version=__version__, redoc_url=None)
+    endpoint = Endpoint(model, max_queue)
+    name = model.files.name
+    keyed = [Depends(HTTPBearer(auto_error=False))]  # for the docs page; _Gate does the checking
+    app.post(
+        "/v1/systemone", summary="Answer", openapi_extra=openapi.SYSTEM_ONE, dependencies=keyed
+    )(endpoint.answer)
+
+    @app.get("/v1/models", dependencies=keyed)
+    async def models() -> dict[str, Any]:
+        modified = model.files.model.stat().st_mtime
+        about = "A toy model, not d1-3B" if name == DEMO else "A d1 decision model"
+        listed = {"description": about, "release_date": date.fromtimestamp(modified).isoformat()}
+        entry = {"id": name, "object": "model", "created": int(modified), "owned_by": "d1gguf"}
+        return {"models": [{"name": name, **listed}], "object": "list", "data": [entry]}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok", "model": name, "device": model.runtime.device}
+
+    @app.get("/metrics", response_class=Response, dependencies=keyed)
+    async def metrics() -> Response:
+        return Response(generate_latest(endpoint.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def playground() -> HTMLResponse:
+        headers = {"Content-Security-Policy": _PAGE_POLICY}
+        return HTMLResponse(_PLAYGROUND.read_bytes(), headers=headers)
+
+    for kind in (Refusal, D1Error, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _respond_to_error)
+    app.add_middleware(_Gate, access=access, metrics=endpoint.metrics)
+    return app
+
+
+async def _respond_to_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return error.response()
+    if isinstance(error, InvalidRequest):
+        return invalid_response(error)
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=499)
+    if isinstance(error, HTTPException):
+        kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
+        response = Refusal(error.status_code, kind, error.detail).response()
+        response.headers.update(error.headers or {})
+        return response
+    _log.error("%s", error)
+    return Refusal(500, "api_error", "the evaluation failed; see the server's log").response()
+
+
+class _Gate:
+    """Checks access before a body is read, and gives each response an id."""
+
+    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
+        self._app, self._access, self._metrics = app, access, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["x-typesafe-request-id"] = uuid.uuid4().hex
+                self._metrics.requests.labels(message["status"]).inc()
+            await send(message)
+
+        app = self._app
+        try:
+            self._access.check(scope["path"], Headers(scope=scope))
+        except Refusal as refusal:
+            app = refusal.response()
+        await app(scope, receive, send_marked)

@@ -1,0 +1,34 @@
+"""Bind the address and serve until told to stop."""
+
+import socket
+import sys
+
+import uvicorn
+
+from ..engine import D1
+from ..errors import InvalidRequest
+from .access import Access
+from .app import create_app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bound before the model loads, so that a taken port is reported at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InvalidRequest(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    # Connections inherit this; without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(model: D1, listener: socket.socket, access: Access, max_queue: int) -> None:
+    """On SIGTERM or Ctrl-C, stop accepting and finish the requests in flight."""
+    app = create_app(model, access, max_queue)
+    # No access log: a mistaken client could put a state in the URL.
+    config = uvicorn.Config(app, access_log=False, log_level="warning", lifespan="off", ws="none")
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    print(f"Serving {model.files.name} on {model.runtime} at {url}", file=sys.stderr, flush=True)
+    uvicorn.Server(config).run([listener])
