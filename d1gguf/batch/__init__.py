@@ -1,0 +1,1 @@
+"""The same questions over a whole file, resumably."""

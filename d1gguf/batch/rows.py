@@ -1,0 +1,178 @@
+"""Any supported input as rows, each with the request that it stands for."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from .. import reading
+from ..errors import InvalidRequest
+from ..schema import Question, Request, parse_request
+from . import tables
+from .tables import column_key
+
+FORMATS = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xlsm", "parquet")
+PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
+TEXT_SUFFIXES = {".txt", ".md", ".eml", ".log", ".json"}
+_FOLDER_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_REQUEST_FIELDS = {"id", "state", "images", "expected", "labels", "tags", "model"}
+
+
+@dataclass(frozen=True)
+class Row:
+    id: Any
+    cells: Mapping[str, Any]
+    """The input's own columns, which tabular output keeps."""
+    request: Request | InvalidRequest
+
+    def checked_request(self) -> Request:
+        if isinstance(self.request, InvalidRequest):
+            raise self.request
+        return self.request
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    format: str
+    questions: dict[str, Question] | None = None
+    state_columns: Sequence[str] = ()
+    image_columns: Sequence[str] = ()
+    sheet: str | None = None
+    folder: Path = field(default_factory=Path)
+    """Where relative picture paths start."""
+    output: Path | None = None
+    """Its files are not input, even if they lie in the input folder."""
+
+    def rows(self) -> Iterator[Row]:
+        if self.format == "folder":
+            return map(self._file_row, self._files())
+        if self.format in ("jsonl", "ndjson"):
+            lines = enumerate(reading.numbered_lines(self.path), 1)
+            return (self._line_row(number, *line) for number, line in lines)
+        if self.format == "json":
+            if not isinstance(values := reading.read_document(self.path), list):
+                raise InvalidRequest(f"{self.path}: expected a JSON list with one item a row")
+            return (self._value_row(number, value) for number, value in enumerate(values, 1))
+        return self._table_rows()
+
+    def _table_rows(self) -> Iterator[Row]:
+        wanted = [*self.state_columns, *self.image_columns]
+        if self.format == "parquet":
+            table = tables.read_parquet(self.path)
+        elif self.format in ("xlsx", "xlsm"):
+            table = tables.read_excel(self.path, wanted, self.sheet)
+        else:
+            table = tables.read_delimited(self.path, wanted, "\t" if self.format == "tsv" else ",")
+        keys = [column_key(name) for name in table.header]
+        for name in wanted:
+            _require_column(name, keys, self.path)
+        for number, cells in enumerate(table.rows, 1):
+            padded = [*cells, *[""] * len(keys)]
+            row = self._record_row(number, dict(zip(keys, padded, strict=False)))
+            row = replace(row, cells=dict(zip(table.header, padded, strict=False)))
+            if any(map(str.strip, cells[len(keys) :])):
+                problem = f"the row has {len(cells)} cells and the header {len(keys)}"
+                row = replace(row, request=InvalidRequest(problem))
+            yield row
+
+    def _line_row(self, number: int, line_number: int, line: str) -> Row:
+        try:
+            with reading.naming(f"line {line_number}"):
+                return self._value_row(number, reading.parse_json(line))
+        except InvalidRequest as error:
+            return Row(number, {}, error)
+
+    def _value_row(self, number: int, value: Any) -> Row:
+        record = value if isinstance(value, dict) else {"state": value}
+        keys = set(map(column_key, record))
+        # A record of an address also has a `state`, so other fields make it no request.
+        is_request = keys & {"state", "images"} and ("questions" in keys or keys <= _REQUEST_FIELDS)
+        if self.state_columns or self.image_columns or not is_request:
+            return self._record_row(number, record)
+        cells = {key: item for key, item in record.items() if column_key(key) != "questions"}
+        try:
+            fields = {"questions": self.questions, **reading.request_fields(record)}
+            if fields["questions"] is None:
+                raise InvalidRequest("the row has no questions, and --questions was not given")
+            return Row(_id_of(record, number), cells, reading.request_from(fields, self.folder))
+        except InvalidRequest as error:
+            return Row(_id_of(record, number), cells, error)
+
+    def _record_row(self, number: int, record: dict[str, Any]) -> Row:
+        names = {column_key(name): name for name in record}
+        try:
+            chosen, pictures = (
+                [names[_require_column(name, names, "the row")] for name in wanted]
+                for wanted in (self.state_columns, self.image_columns)
+            )
+            images = [self._picture(record[name]) for name in pictures if record[name]]
+            columns = chosen or [n for n in record if n not in (names.get("id"), *pictures)]
+            state: Any = {name: _plain(record[name]) for name in columns}
+            if all(value is None or not str(value).strip() for value in state.values()):
+                state = None
+            elif len(chosen) == 1:
+                state = state[chosen[0]]
+            return Row(_id_of(record, number), record, self._request(state, images))
+        except InvalidRequest as error:
+            return Row(_id_of(record, number), record, error)
+
+    def _picture(self, cell: Any) -> bytes | Path:
+        if isinstance(cell, dict):  # as Hugging Face data sets store pictures
+            cell = cell.get("bytes") or cell.get("path")
+        return cell if isinstance(cell, bytes) else reading.picture_source(cell, self.folder)
+
+    def _request(self, state: Any, images: Sequence[Any]) -> Request:
+        if state in (None, "") and not images:
+            raise InvalidRequest("there is no text and no picture to decide on")
+        if self.questions is None:
+            raise InvalidRequest("the row has no questions, and --questions was not given")
+        return parse_request(state, self.questions, images)
+
+    def _files(self) -> Iterator[Path]:
+        def shown(names: Iterable[str]) -> list[str]:
+            return sorted(n for n in names if n[0] != "." and n.lower() not in _FOLDER_LITTER)
+
+        def fail(error: OSError) -> None:
+            raise error
+
+        ours = str(self.output.resolve()) if self.output else None
+        for folder, subfolders, names in os.walk(self.path, onerror=fail):
+            subfolders[:] = shown(subfolders)
+            paths = (Path(folder, name) for name in shown(names))
+            yield from (
+                path for path in paths if not (ours and str(path.resolve()).startswith(ours))
+            )
+
+    def _file_row(self, path: Path) -> Row:
+        name, suffix = path.relative_to(self.path).as_posix(), path.suffix.lower()
+        try:
+            if suffix in PICTURE_SUFFIXES:
+                return Row(name, {}, self._request(None, [path]))
+            if suffix in TEXT_SUFFIXES:
+                return Row(name, {}, self._request(reading.read_state(path), []))
+            known = " ".join(sorted(PICTURE_SUFFIXES | TEXT_SUFFIXES))
+            raise InvalidRequest(f"not a picture or text file ({known})")
+        except InvalidRequest as error:
+            return Row(name, {}, error)
+
+
+def _require_column(name: str, keys: Iterable[str], where: object) -> str:
+    if column_key(name) not in keys:
+        raise InvalidRequest(f"{where} has no column {name!r}, only: {', '.join(keys)[:500]}")
+    return column_key(name)
+
+
+def _id_of(record: Mapping[str, Any], number: int) -> Any:
+    given = next((_plain(v) for name, v in record.items() if column_key(name) == "id"), None)
+    return number if given in (None, "") else given
+
+
+def _plain(value: Any) -> Any:
+    """A Parquet cell as a JSON value: dates and decimals become text, and NaN is missing."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str) else json.loads(json.dumps(value, default=str))

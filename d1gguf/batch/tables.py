@@ -1,0 +1,186 @@
+"""CSV, TSV, Excel and Parquet files as a header and rows of cells."""
+
+import csv
+import datetime
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import InvalidRequest, require_extra
+from ..reading import MAX_DOCUMENT_CHARACTERS, open_text
+from ..schema import unique_keys
+
+SEPARATORS = ",;\t|"
+SAMPLE_ROWS = 200
+MAX_TITLE_ROWS = 10
+MAX_UNPACKED_BYTES = 4 << 30
+
+Cells = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: Iterator[Cells]
+
+
+def column_key(name: str) -> str:
+    """A column's name as it is matched, and as a JSON state spells it."""
+    return " ".join(name.split()).lower()
+
+
+def read_delimited(path: Path, wanted: Sequence[str], usual: str) -> Table:
+    def fit(separator: str) -> tuple[bool, float]:
+        sample: list[Cells] = []
+        with closing(_delimited_rows(path, separator)) as rows, suppress(InvalidRequest):
+            sample.extend(islice(rows, SAMPLE_ROWS))
+        [(width, count)] = Counter(map(len, sample[::-1])).most_common(1) or [(1, 0)]
+        has_header = any(_is_header(row, width) for row in sample[:MAX_TITLE_ROWS])
+        share = count / len(sample) if width > 1 and has_header else 0
+        named = _row_naming(sample, wanted)
+        return named is not None, share if named is None or len(sample[named]) > 1 else 0
+
+    separator = max(usual + SEPARATORS, key=fit)  # ties go to the usual one
+    return _table(path, _delimited_rows(path, separator), wanted)
+
+
+def _delimited_rows(path: Path, separator: str) -> Any:
+    csv.field_size_limit(MAX_DOCUMENT_CHARACTERS)
+    with open_text(path) as stream:
+        first = stream.readline()
+        hinted = re.fullmatch(r"sep=.\n", first)  # Excel's hint, which is not a row
+        reader = csv.reader(
+            chain([""] if hinted else [first], stream), delimiter=separator, strict=True
+        )
+        line = 1
+        try:
+            for row in reader:
+                if any(map(str.strip, row)):
+                    yield row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InvalidRequest(
+                f"{path} line {line}: {error}; check its quotation marks"
+            ) from None
+
+
+def read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
+    return _table(path, _excel_rows(path, sheet), wanted)
+
+
+def _excel_rows(path: Path, name: str | None) -> Iterator[Cells]:
+    require_extra("tables", "openpyxl")
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
+        with (
+            path.open("rb") as file,
+            closing(openpyxl.load_workbook(file, True, False, True)) as book,
+        ):
+            rows = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
+            filled = [
+                t for t in rows if book[t].sheet_state == "visible" and any(_sheet_rows(book[t]))
+            ]
+            chosen = [t for t in rows if t.lower() == name.lower()] if name else filled
+            if len(chosen) != 1 and (name or filled):
+                raise ValueError(f"choose one of its sheets with --sheet: {', '.join(filled)}")
+            yield from rows[chosen[0]] if chosen else ()
+    except Exception as error:  # a damaged workbook fails in the zip, XML or cell layers
+        raise InvalidRequest(f"cannot read {path} as an Excel workbook: {error}") from None
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Cells]:
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
+    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows())
+    return (row for row in rows if any(map(str.strip, row)))
+
+
+def _shown(cell: Any) -> str:
+    """A cell as text, as saving the sheet as CSV would give it."""
+    value = cell.value
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and re.fullmatch("0+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return "" if value is None else str(value).replace("\r\n", "\n")
+
+
+def read_parquet(path: Path) -> Table:
+    rows = _parquet_rows(path)
+    return Table(_checked_header(path, next(rows)), rows)
+
+
+def _parquet_rows(path: Path) -> Iterator[Cells]:
+    require_extra("tables", "pyarrow")
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file.schema_arrow.names
+            for batch in file.iter_batches(256):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise InvalidRequest(f"cannot read {path} as Parquet: {error}") from None
+
+
+def _table(path: Path, rows: Iterator[Cells], wanted: Sequence[str]) -> Table:
+    """Find the header, which title rows may precede."""
+    sample = list(islice(rows, SAMPLE_ROWS))
+    if not sample:
+        raise InvalidRequest(f"{path} is empty")
+    start = _row_naming(sample, wanted)
+    if start is None:
+        [(width, _)] = Counter(map(_used_width, sample[::-1])).most_common(1)
+        # A header covers the rows below it, and a title does not.
+        wide = (i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if _covers(row, width))
+        start = next(wide, 0)
+        if start and not _is_header(sample[start], len(sample[start])):
+            raise InvalidRequest(
+                f"{path}: the first row has fewer cells than the rows below it. Remove it if it is "
+                "a title, or put quotation marks around cells that contain the separator"
+            )
+    width = _used_width(sample[start])
+    return Table(_checked_header(path, sample[start][:width]), chain(sample[start + 1 :], rows))
+
+
+def _row_naming(sample: Iterable[Cells], wanted: Sequence[str]) -> int | None:
+    keys = set(map(column_key, wanted))
+    rows = enumerate(islice(sample, MAX_TITLE_ROWS))
+    return next((i for i, row in rows if keys and keys <= set(map(column_key, row))), None)
+
+
+def _used_width(row: Cells) -> int:
+    return max(index for index, cell in enumerate(row, 1) if cell.strip())
+
+
+def _covers(row: Cells, width: int) -> bool:
+    return _used_width(row) >= width and 2 * sum(bool(cell.strip()) for cell in row) >= width
+
+
+def _is_header(row: Cells, width: int) -> bool:
+    """Names, rather than the pieces of a sentence that was split at its punctuation."""
+    prose = (cell.startswith(" ") or cell.endswith((".", "!")) or len(cell) > 120 for cell in row)
+    return len(row) == width and not any(prose)
+
+
+def _checked_header(path: Path, cells: Cells) -> list[str]:
+    header = [cell.strip() or f"column {index}" for index, cell in enumerate(cells, 1)]
+    try:
+        unique_keys((column_key(name), None) for name in header)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path}: the column {error}") from None
+    return header
