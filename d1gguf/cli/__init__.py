@@ -1,0 +1,46 @@
+"""The `d1gguf` command. Each command imports what it needs when it runs, so start-up is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from ..document import printable
+from ..errors import D1Error
+from . import ask, batch, bench, calibrate, doctor, evaluate, parity, pull, serve
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(ask.ask)
+app.command()(batch.batch)
+app.command()(serve.serve)
+app.command()(parity.parity)
+app.command("eval")(evaluate.evaluate)
+app.command()(calibrate.calibrate)
+app.command()(bench.bench)
+app.command()(doctor.doctor)
+app.command()(pull.pull)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"d1gguf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Ask Liquid AI's d1 decision model typed questions about text, JSON and pictures."""
+
+
+def main() -> None:
+    try:
+        app(batch.with_ray_address(sys.argv[1:]), prog_name="d1gguf")
+    except (D1Error, OSError) as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)

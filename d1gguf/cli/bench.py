@@ -1,0 +1,46 @@
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from ..document import Table, show
+from ..errors import InvalidRequest
+from ..workloads import SHAPES
+from .options import AsJson, ModelOptions, print_json, with_model_options
+
+
+@with_model_options()
+def bench(
+    options: ModelOptions,
+    workload: Annotated[
+        list[str] | None,
+        Option("--workload", "-w", help=f"{', '.join(SHAPES)}. Repeatable. [default: all]"),
+    ] = None,
+    repeats: Annotated[int, Option(min=1, help="Runs of each workload.")] = 20,
+    seconds: Annotated[float, Option(help="Start no further run of it after this long.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Time this machine and model: latency, decisions a second and memory."""
+    from ..bench import time_workload
+    from ..progress import track
+
+    if unknown := set(workload or []) - set(SHAPES):
+        raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")
+    with options.load() as model:
+        names = workload or [name for name in SHAPES if name != "image" or model.files.projector]
+        results = [time_workload(model, n, repeats, seconds) for n in track(names, "workloads")]
+    if as_json:
+        print_json({"model": model.files.name, **asdict(model.runtime), "results": results})
+        return
+    header = ["workload", "calls", "p50 ms", "p95 ms", "p99 ms", "decisions/s", "resident MB"]
+    rows = [
+        [
+            result["workload"],
+            result["calls"],
+            *(f"{result[f'p{rank}_ms']:,.1f}" for rank in (50, 95, 99)),
+            f"{result['decisions_per_second']:,.2f}",
+            f"{result['resident_bytes'] / 1e6:,.0f}",
+        ]
+        for result in results
+    ]
+    show([f"{model.files.name} on {model.runtime}\n", Table(header, rows)])

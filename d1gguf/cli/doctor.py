@@ -1,0 +1,21 @@
+from typer import Exit
+
+from ..document import show
+from .options import AsJson, ModelOptions, print_json, with_model_options
+
+
+@with_model_options("cache_mb", "calibration", "rotations")
+def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
+    """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
+    from ..doctor import examine
+
+    report = examine(options.model, options.mmproj, options.device.value, options.threads)
+    if as_json:
+        print_json(report)
+    else:
+        versions = (
+            "d1gguf {d1gguf}, llama-cpp-python {llama_cpp_python}, Python {python}, {machine}"
+        )
+        lines = [f"{f['status']:<7}{f['check']}: {f['detail']}" for f in report["findings"]]
+        show([versions.format_map(report), *lines])
+    raise Exit(0 if report["ok"] else 1)

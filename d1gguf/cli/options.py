@@ -1,0 +1,82 @@
+"""The options that commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from enum import Enum
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ..models import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from ..engine import D1
+
+Command = Callable[..., None]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+LabelledCases = Annotated[Path, Argument(help="JSON lines of {id, state, questions, expected}.")]
+MODEL_HELP = "Q4_K_M, Q8_0, BF16, the toy 'demo', or a GGUF file."
+
+
+class Device(str, Enum):
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        str, Option("--model", "-m", metavar="NAME|PATH", envvar="D1GGUF_MODEL", help=MODEL_HELP)
+    ] = DEFAULT_MODEL
+    mmproj: Annotated[
+        str | None,
+        Option(metavar="NAME|PATH", help="The projector, for pictures: BF16, F16, Q8_0 or a file."),
+    ] = None
+    device: Annotated[Device, Option(help="auto takes the GPU if the build has one.")] = Device.auto
+    threads: Annotated[int | None, Option(help="CPU threads. [default: usable cores]")] = None
+    cache_mb: Annotated[
+        int | None, Option(min=0, help="Trunk cache size; 0 turns it off. [default: by memory]")
+    ] = None
+    calibration: Annotated[Path | None, Option(help="A file from `d1gguf calibrate`.")] = None
+    rotations: Annotated[
+        int, Option(help="Average each choice over up to this many rotations of its options.")
+    ] = 1
+
+    def arguments(self) -> dict[str, Any]:
+        """As keywords for `D1.load`."""
+        settings = {**asdict(self), "device": self.device.value}
+        megabytes = settings.pop("cache_mb")
+        return {**settings, "cache_bytes": None if megabytes is None else megabytes << 20}
+
+    def load(self) -> "D1":
+        from ..engine import D1
+
+        return D1.load(**self.arguments())
+
+
+def with_model_options(*omitted: str) -> Callable[[Command], Command]:
+    """Give a command the fields of ModelOptions as flags, and pass them as its first argument."""
+    fields = inspect.signature(ModelOptions).parameters
+    shared = [field for name, field in fields.items() if name not in omitted]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(ModelOptions(**{f.name: given.pop(f.name) for f in shared}), **given)
+
+        parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        return run
+
+    return decorate
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ..document import show
+from ..models import DEFAULT_MODEL
+from .options import MODEL_HELP, ModelOptions, with_model_options
+
+
+@with_model_options("model", "cache_mb", "calibration", "rotations")
+def parity(
+    options: ModelOptions,
+    cases: Annotated[
+        Path | None, Argument(help="JSON lines of {id, state, questions}. [default: built-in]")
+    ] = None,
+    out: Annotated[Path, Option("--out", "-o", help="The report's folder.")] = Path("parity"),
+    model: Annotated[
+        list[str] | None,
+        Option("--model", "-m", envvar="D1GGUF_MODEL", help=f"{MODEL_HELP} Repeatable."),
+    ] = None,
+    reference: Annotated[
+        Path | None, Option(help="A checkpoint folder. [default: the locked snapshot]")
+    ] = None,
+    record: Annotated[
+        Path | None, Option(help="Where reference results are kept. [default: in --out]")
+    ] = None,
+    float32: Annotated[bool, Option("--float32", help="Run the reference in float32.")] = False,
+    noise_floor: Annotated[
+        bool, Option("--noise-floor", help="Also compare PyTorch's BF16 with its float32.")
+    ] = False,
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the checkpoint's own system_one.")
+    ] = False,
+    max_drift: Annotated[
+        float | None, Option(min=0, max=1, help="Fail above this mean total variation.")
+    ] = None,
+    min_agreement: Annotated[
+        float | None, Option(min=0, max=1, help="Fail below this share of equal answers.")
+    ] = None,
+) -> None:
+    """Report what quantization costs against PyTorch. Exits with 1 if a limit is missed."""
+    from ..parity import run_parity
+    from ..parity.sections import summary
+
+    report = run_parity(
+        cases,
+        out,
+        model or DEFAULT_MODEL,
+        mmproj=options.mmproj,
+        device=options.device.value,
+        threads=options.threads,
+        reference=reference,
+        record=record,
+        float32=float32,
+        noise_floor=noise_floor,
+        trust_remote_code=trust_remote_code,
+        max_drift=max_drift,
+        min_agreement=min_agreement,
+    )
+    show([*summary(report), f"\nThe full report is {out / 'report.html'}"])
+    raise Exit(0 if report["passed"] else 1)

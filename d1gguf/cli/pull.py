@@ -1,0 +1,11 @@
+from .. import models
+from .options import ModelOptions, with_model_options
+
+
+@with_model_options("device", "threads", "cache_mb", "calibration", "rotations")
+def pull(options: ModelOptions) -> None:
+    """Download and verify a model and its projector, and print where they are."""
+    files = models.resolve(options.model, options.mmproj)
+    if models.official(options.model):
+        models.say_once(models.LICENCE_NOTICE)
+    print(*filter(None, [files.model, files.projector]), sep="\n")

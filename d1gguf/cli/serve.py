@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Option
+
+from ..errors import require_extra
+from .options import ModelOptions, with_model_options
+
+
+@with_model_options()
+def serve(
+    options: ModelOptions,
+    host: Annotated[str, Option(help="Any but loopback needs a key, or --no-auth.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
+    api_key: Annotated[
+        str | None, Option(envvar="D1GGUF_API_KEY", help="Require this bearer key.")
+    ] = None,
+    no_auth: Annotated[
+        bool, Option("--no-auth", help="Serve a network address without a key.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None, Option(help="A further name that a keyless server answers to.")
+    ] = None,
+    max_queue: Annotated[int, Option(min=1, help="Requests held before answering 429.")] = 64,
+) -> None:
+    """Serve POST /v1/systemone, with a playground at /."""
+    require_extra("server", "fastapi", "uvicorn", "prometheus_client", "python_multipart")
+    from ..server.access import Access
+    from ..server.run import listen, run
+
+    access = Access.for_address(host, api_key, no_auth, allow_host or [])
+    with listen(host, port) as listener, options.load() as model:
+        run(model, listener, access, max_queue)
