@@ -4,12 +4,13 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from . import hardware, models, platforms
 from .cache import Cache
 from .calibration import Calibration
+from .costs import CPU, GPU, Costs
 from .errors import EngineError, InvalidRequest, ModelError, RequestTooLarge
 from .executor import Executor, Outcome
 from .jobs import Job, JobBuilder
@@ -17,7 +18,6 @@ from .native import library
 from .native.header import Shape, check_projector, read_shape
 from .native.model import Model
 from .readout import CalibrationHook, read_reply
-from .schedule import CPU_PASS_COST, GPU_PASS_COST, Costs
 from .schema import Questions, Reply, Request, parse_request
 from .typed import Decision, Form, M
 from .worker import Worker
@@ -97,7 +97,7 @@ class D1:
         )
         native = Model(files.model, shape, bool(gpus), runtime.threads)
         costs = _costs(shape, bool(gpus))
-        cache = Cache(runtime.cache_bytes, costs.pass_cost)
+        cache = Cache(runtime.cache_bytes, costs.extra_pass)
         executor = Executor(native, files.projector, cache, costs, calibration is not None)
         try:
             return cls(files, executor, runtime, calibration, rotations)  # type: ignore[arg-type]
@@ -235,7 +235,7 @@ def _cache_budget(files: models.ModelFiles) -> int:
 def _costs(shape: Shape, on_gpu: bool) -> Costs:
     # Every branch has d1's five closing tokens to itself; a longer tail could span a fork.
     if on_gpu or shape.tail > 5:
-        return Costs(GPU_PASS_COST if on_gpu else CPU_PASS_COST)
+        return GPU if on_gpu else CPU
     # A full pass already skips most of the last layer where no output is wanted.
     skipped = shape.layers - shape.last_attention_layer - 0.85
-    return Costs(CPU_PASS_COST, skipped / shape.layers, shape.tail)
+    return replace(CPU, shallow_saving=skipped / shape.layers, tail=shape.tail)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import hardware
 from .cache import Cache
+from .costs import Costs
 from .errors import InvalidRequest, RequestTooLarge
 from .images import key_and_row
 from .jobs import Job
@@ -16,7 +17,7 @@ from .native.context import Context, Floats, context_bytes
 from .native.model import Model
 from .native.vision import Projector
 from .readout import option_scores
-from .schedule import Costs, schedule
+from .schedule import schedule
 from .steps import Drop, Evaluate, Fork, Restore, Save, Tokens
 
 CONTEXT_STEP = 4096

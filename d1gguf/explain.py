@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .costs import Costs
 from .document import Block, Heading, Table, Verbatim
 from .jobs import Job
 from .prompt import whole_prompt
-from .schedule import Costs, schedule
+from .schedule import schedule
 from .schema import option_labels
 from .tree import Prompts
 

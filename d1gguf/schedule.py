@@ -1,44 +1,26 @@
 """Requests to steps, at the least cost in passes and tokens. Pure: it touches no model.
 
-llama.cpp takes equally many tokens from each sequence in a pass, and forks a sequence only at
-its end. So lengths are evened out where that is cheaper than another pass: leaves are padded,
-and shared nodes are cut short, which leaves the rest of their tokens to each child.
+Lengths are evened out where that is cheaper than another pass. Leaves are padded. A shared node
+cannot be, since a sequence forks only at its end, so it is cut and leaves the rest to each child.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
-from .steps import MAX_PASS_TOKENS, Drop, Evaluate, Fork, Lane, Plan, Restore, Save, Step
+from .costs import Costs, cut, padded
+from .steps import Drop, Evaluate, Fork, Lane, Plan, Restore, Save, Step
 from .tree import Node, Prompts, build_forest
 
 # With the ancestors held for later waves, at most log2(leaves), this stays below MAX_SEQUENCES.
 WAVE_LEAVES = 40
 # Every position held slows attention a little, so a wave adds about this many at most.
 WAVE_TOKENS = 2560
-TILE = 16  # the CPU kernel works on this many tokens at a time
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Costs in units of one token's evaluation."""
-
-    pass_cost: int
-    shallow_saving: float = 0.0
-    """The share of a token's cost that a shallow pass skips; 0 turns shallow passes off."""
-    tail: int = 1
-    """How many closing tokens of a prompt need every layer."""
-
-
-CPU_PASS_COST = 16
-GPU_PASS_COST = 64
 
 
 def schedule(requests: Sequence[Prompts], costs: Costs) -> Plan:
     planner = _Planner(costs)
-    for wave in _waves(build_forest(requests, costs.pass_cost)):
+    for wave in _waves(build_forest(requests, costs.extra_pass)):
         planner.add_wave(wave)
     return Plan(planner.steps, planner.cells)
 
@@ -93,19 +75,19 @@ class _Planner:
         self.cells = max(self.cells, self._held)
 
     def _add_shared(self, nodes: list[Node]) -> None:
-        # Each further child repeats a token that is cut, and a checkpoint loses some worth.
-        weights = [len(node.children) - 1 + 0.25 * node.marked for node in nodes]
-        lengths = _round_up([node.start - node.end for node in nodes], weights, self.costs)
+        # Every child evaluates a token that is cut, and a checkpoint loses some of its worth.
+        penalties = [len(node.children) + 4.0 * node.marked for node in nodes]
+        lengths = cut([node.end - node.start for node in nodes], penalties, self.costs)
         for node, length in zip(nodes, lengths, strict=True):
-            node.end = node.start - length
+            node.end = node.start + length
         self._add_passes({node: node.end - node.start for node in nodes}, deep=0)
         self.steps += [Save(self._sequences[n], n.trunk[: n.end]) for n in nodes if n.marked]
 
     def _add_leaves(self, nodes: list[Node]) -> None:
         lengths = [node.end - node.start for node in nodes]
-        padded = _round_up(lengths, [1.0] * len(nodes), self.costs)
-        padding = max(wide - length for wide, length in zip(padded, lengths, strict=True))
-        self._add_passes(dict(zip(nodes, padded, strict=True)), deep=padding + self.costs.tail)
+        widths = padded(lengths, self.costs)
+        padding = max(width - length for width, length in zip(widths, lengths, strict=True))
+        self._add_passes(dict(zip(nodes, widths, strict=True)), deep=padding + self.costs.tail)
         self.steps += [Drop(self._sequences.pop(node)) for node in nodes]
 
     def _add_passes(self, widths: dict[Node, int], deep: int) -> None:
@@ -117,12 +99,13 @@ class _Planner:
             self._start(node)
         self._held += sum(widths.values())
         edges = {0, *widths.values()}
-        last = min(widths.values())
-        if len(widths) * (last - deep) * self.costs.shallow_saving > self.costs.pass_cost:
-            edges.add(min(last, _whole_tiles(deep, len(widths))))
+        count, last = len(widths), min(widths.values())
+        closing = self.costs.whole_tiles(deep, count)
+        if deep and count * (last - closing) * self.costs.shallow_saving > self.costs.overhead:
+            edges.add(closing)  # the columns before it can then be shallow
         for left, right in pairwise(sorted(edges, reverse=True)):
             active = [node for node, width in widths.items() if width >= left]
-            step = _even_width(left - right, len(active))
+            step = _pass_width(left - right, len(active), self.costs)
             for column in range(left, right, -step):
                 size = min(step, column - right)
                 lanes = tuple(self._lane(node, widths[node] - column, size) for node in active)
@@ -153,33 +136,12 @@ class _Planner:
         return self._sequences[node]
 
 
-def _round_up(values: list[int], weights: list[float], costs: Costs) -> list[int]:
-    """Raise values to a few common ones, at the least weighted rise plus a pass for each kept."""
-    totals: dict[int, float] = dict.fromkeys(sorted(values), 0.0)
-    for value, weight in zip(values, weights, strict=True):
-        totals[value] += weight
-    distinct = list(totals)
-    mass = [0.0, *accumulate(totals.values())]
-    moment = [0.0, *accumulate(value * weight for value, weight in totals.items())]
-    best = [(0.0, 0)]  # for the first n values: the cost, and where their last group starts
-    for n, top in enumerate(distinct, 1):
-        rises = (top * (mass[n] - mass[i]) - moment[n] + moment[i] for i in range(n))
-        best.append(min((best[i][0] + rise + costs.pass_cost, i) for i, rise in enumerate(rises)))
-    raised: dict[int, int] = {}
-    n = len(distinct)
-    while n:
-        raised |= dict.fromkeys(distinct[best[n][1] : n], distinct[n - 1])
-        n = best[n][1]
-    return [raised[value] for value in values]
+def _pass_width(columns: int, lanes: int, costs: Costs) -> int:
+    """The width at which to cover the columns most cheaply; of equals, the most even."""
+    widest = min(columns, costs.largest_pass // lanes)
 
+    def cost(width: int) -> int:
+        whole, rest = divmod(columns, width)
+        return whole * costs.of_pass(lanes * width) + (costs.of_pass(lanes * rest) if rest else 0)
 
-def _whole_tiles(width: int, lanes: int) -> int:
-    unit = TILE // math.gcd(TILE, lanes)
-    return math.ceil(width / unit) * unit
-
-
-def _even_width(columns: int, lanes: int) -> int:
-    """A pass width that covers the columns in the fewest passes, none of them a scrap."""
-    widest = MAX_PASS_TOKENS // lanes
-    even = math.ceil(columns / math.ceil(columns / widest))
-    return min(widest, _whole_tiles(even, lanes))
+    return widest if widest == columns else min(range(widest // 2 + 1, widest + 1), key=cost)
