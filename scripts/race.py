@@ -29,7 +29,8 @@ from .twin import make_twin
 
 TUNED = "--no-repack -np 16 -kvu -c 32768 --cache-ram 1024"
 QUICK_WORKLOADS = ("one", "three")  # too brief to judge from one run, so they get several
-QUICK_RUNS = 5
+QUICK_RUNS = 6
+PYTORCH = "PyTorch BF16"
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ def _race(
     for _ in range(rounds * (QUICK_RUNS if name in QUICK_WORKLOADS else 1)):
         calls = workloads.calls(name)
         for label in random.sample(list(contenders), len(contenders)):
-            runs[label].append(_timed(contenders[label], calls))
-            print(name, label, runs[label][-1], file=sys.stderr)
+            if label != PYTORCH or not runs[label]:  # it is too slow to repeat
+                runs[label].append(_timed(contenders[label], calls))
+                print(name, label, runs[label][-1], file=sys.stderr)
     return runs
 
 
@@ -105,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--pytorch", nargs="*", choices=list(SHAPES)[:-1], default=["one"])
+    parser.add_argument("--pytorch", nargs="*", choices=list(SHAPES)[:-1], default=QUICK_WORKLOADS)
     parser.add_argument("--tuned", default=TUNED, help="llama-server's best flags")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -135,7 +137,7 @@ def main() -> None:
                     for contender in contenders.values():
                         contender.send(call)  # warm up
                 for name in names:
-                    extra = {"PyTorch BF16": _pytorch(engine)} if name in options.pytorch else {}
+                    extra = {PYTORCH: _pytorch(engine)} if name in options.pytorch else {}
                     runs = _race(name, contenders | extra, workloads, options.rounds)
                     results["workloads"][name] = runs
                     options.output.write_text(json.dumps(results, indent=1) + "\n")
