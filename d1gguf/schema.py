@@ -34,6 +34,12 @@ def _describe_nothing(criteria: Any) -> Any:
     return criteria
 
 
+def _ordered_levels(criteria: Any) -> Any:
+    if not isinstance(criteria, list | tuple):
+        raise ValueError("expected a list of levels, lowest first")
+    return criteria
+
+
 @dataclass(frozen=True)
 class Noul:
     """A yes/no question. `criteria` may describe the sides, under "true" and "false"."""
@@ -67,7 +73,9 @@ class Score:
     __pydantic_config__ = _STRICT
     instructions: Any = None
     criteria: Annotated[
-        Sequence[Any], Field(min_length=2, max_length=MAX_LEVELS, validate_default=True)
+        Sequence[Any],
+        Field(min_length=2, max_length=MAX_LEVELS, validate_default=True),
+        BeforeValidator(_ordered_levels),
     ] = field(default_factory=list)
     type: Literal["score"] = "score"
 
@@ -150,7 +158,7 @@ def validated(adapter: TypeAdapter[T], value: Any, where: Sequence[str | int] = 
     except ValidationError as error:
         problem = error.errors()[-1]
         unknown = problem["type"] in ("unexpected_keyword_argument", "extra_forbidden")
-        reason = "unknown field" if unknown else problem["msg"]
+        reason = "unknown field" if unknown else problem["msg"].removeprefix("Value error, ")
         raise InvalidRequest(reason, [*where, *problem["loc"]]) from None
 
 

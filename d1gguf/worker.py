@@ -96,10 +96,10 @@ class Worker:
         jobs = [job for task in group for job in task.jobs]
         with closing(self._executor.run(jobs, outcomes)) as passes:
             for left in passes:
-                if left and all(task.future.done() for task in group):
-                    return
                 if len(self._running) == 1 and left > MAX_PASS_TOKENS:
                     self._run_waiting(min(GROUP_TOKENS, left // 2))
+                if left and all(task.future.done() for task in group):
+                    return
         for task in group:
             own, outcomes = outcomes[: len(task.jobs)], outcomes[len(task.jobs) :]
             with suppress(InvalidStateError):  # cancelled meanwhile

@@ -1,0 +1,150 @@
+"""Files as people save them give the clean file's requests, or a message that names the cause."""
+
+import csv
+import datetime
+import io
+
+import openpyxl
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from d1gguf import InvalidRequest
+from d1gguf.batch.rows import Source
+from d1gguf.reading import read_questions
+from d1gguf.schema import parse_questions, state_text
+
+from .helpers import Q, encoded, noise, write_lines
+
+ASKED = parse_questions({"q": Q})
+HEADER = ["id", "text", "code"]
+ROWS = [["007", "Late, again;\nstill late", "NA"], ["8", 'She said "no"', "1,5"], ["9", "é", ""]]
+
+
+def delimited(rows, separator=",", end="\n"):
+    csv.writer(file := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(rows)
+    return file.getvalue().replace("\n", end)
+
+
+def read(path, **options):
+    kind = "folder" if path.is_dir() else path.suffix[1:]
+    rows = Source(path, kind, ASKED, folder=path.parent, **options).rows()
+    return [(row.id, getattr(row.request, "state", str(row.request))) for row in rows]
+
+
+def saved(tmp_path, content, name="in.csv"):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return tmp_path / name
+
+
+def assert_clean(path):
+    assert read(path, state_columns=["text"]) == [(row[0], row[1]) for row in ROWS]
+    assert read(path) == [(a, state_text({"text": b, "code": c})) for a, b, c in ROWS]
+
+
+@given(
+    separator=st.sampled_from(",;\t|"),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+    bom=st.sampled_from(["", "\ufeff"]),
+    case=st.sampled_from([str, str.upper, str.title]),
+    title=st.sampled_from([[], [["Tickets"]], [["Export, May", "", ""], []], [["From:", "shop"]]]),
+    gap=st.sampled_from([[], [[]], [["", "", ""]]]),
+)
+def test_delimited_files_as_people_save_them(tmp_path, separator, end, bom, case, title, gap):
+    rows = [*gap, *title, list(map(case, HEADER)), ROWS[0], *gap, *ROWS[1:], *gap]
+    assert_clean(saved(tmp_path, bom + delimited(rows, separator, end)))
+
+
+def test_excel(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        ["Tickets"],
+        [],
+        ["ID", "Text", "Code"],
+        [7, *ROWS[0][1:]],
+        [],
+        [8.0, *ROWS[1][1:]],
+        ROWS[2],
+    ]:
+        book.active.append(row)
+    book.active["A4"].number_format = "000"
+    book.create_sheet("Notes")
+    book.save(path := tmp_path / "in.xlsx")
+    assert_clean(path)
+    book["Notes"].append(["text"])
+    book["Notes"].append([datetime.datetime(2026, 5, 1)])
+    book.save(path)
+    with pytest.raises(InvalidRequest, match="--sheet: Sheet, Notes"):
+        read(path)
+    assert read(path, sheet="notes", state_columns=["text"]) == [(1, "2026-05-01")]
+
+
+def test_parquet_and_json_lines(tmp_path):
+    records = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+    parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "in.parquet")
+    assert_clean(tmp_path / "in.parquet")
+    lines = write_lines(tmp_path / "in.jsonl", records).read_text()
+    assert_clean(saved(tmp_path, "\ufeff" + lines.replace("\n", "\r\n\r\n"), "in.jsonl"))
+
+
+def test_json_lines_hold_requests_states_or_records(tmp_path):
+    address = {"city": "Austin", "state": "TX"}
+    rows = ["bare", {"id": "a", "state": "own"}, {"state": [], "questions": {"x": Q}}, address]
+    assert read(write_lines(tmp_path / "in.jsonl", rows)) == [
+        (1, "bare"),
+        ("a", "own"),
+        (3, "[]"),
+        (4, state_text(address)),
+    ]
+
+
+def test_a_folder(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name, content in {
+        "b.TXT": "hi\n",
+        "sub/a.png": encoded(noise((9, 9))),
+        ".x": "",
+        "c.exe": "",
+    }.items():
+        saved(tmp_path, content, name)
+    text, other, picture = read(tmp_path)
+    assert (text, picture) == (("b.TXT", "hi"), ("sub/a.png", None))
+    assert "not a picture or text file" in other[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ('id,text\n1,"open\n2,b\n', "in.csv", "line 2.*quotation marks"),
+        ("text,Text\na,b\n", "in.csv", "'text' is given twice"),
+        ("id,body\n1,a\n", "in.csv", "no column 'text', only: id, body"),
+        ("id,text\n1,é\n".encode("cp1252"), "in.csv", "save it as UTF-8"),
+        ("\n", "in.csv", "is empty"),
+        ("text", "in.xlsx", "as an Excel workbook"),
+        ("text", "in.parquet", "as Parquet"),
+    ],
+)
+def test_unreadable_files_name_the_cause(tmp_path, content, name, message):
+    with pytest.raises(InvalidRequest, match=message):
+        read(saved(tmp_path, content, name), state_columns=["text"])
+
+
+def test_unquoted_separators_never_lose_text_silently(tmp_path):
+    one_column = saved(tmp_path, "text\nhello, world\nlate, again\n")
+    assert read(one_column, state_columns=["text"]) == [(1, "hello, world"), (2, "late, again")]
+    assert [state for _, state in read(one_column)] == [
+        state_text({"text": words}) for words in ("hello, world", "late, again")
+    ]
+    ragged = saved(tmp_path, "id,text\n1,fine\n2,late, again\n3,fine\n")
+    assert read(ragged)[1] == ("2", "the row has 3 cells and the header 2")
+
+
+def test_yaml_words_stay_words(tmp_path):
+    content = "Questions:\n  on:\n    instructions: 1.10\n    criteria: {yes: ~, no: off, 007: }\n"
+    [(name, question)] = read_questions(saved(tmp_path, "\ufeff" + content, "q.yaml")).items()
+    assert (name, question.instructions) == ("on", "1.10")
+    assert question.criteria == {"yes": None, "no": "off", "007": None}
+    with pytest.raises(InvalidRequest, match="'a' is given twice"):
+        read_questions(saved(tmp_path, "a: {criteria: [x]}\na: {criteria: [y]}\n", "q.yaml"))

@@ -1,0 +1,102 @@
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import d1gguf
+from d1gguf.native import library
+
+from .helpers import COMMAND, QUESTIONS, REFUND, assert_same, noise
+
+REQUEST = json.dumps({"state": REFUND, "questions": QUESTIONS})
+
+
+def test_json_from_stdin_is_the_apis_reply_and_nothing_else(f32, exact):
+    command = [*COMMAND, "ask", "-", "--json", "--explain", *f32.flags]
+    result = subprocess.run(command, input=REQUEST, capture_output=True, text=True)
+    assert_same(json.loads(result.stdout), exact.system_one(REFUND, QUESTIONS))
+    assert "Reply with yes or no only.<|im_end|>" in result.stderr
+    assert "'yes' = " in result.stderr and "attention pairs" in result.stderr
+
+
+def test_the_demo_says_that_it_is_a_toy():
+    command = [*COMMAND, "ask", "-m", "demo", "--noul", "Late?"]
+    assert "It is not d1-3B" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_the_quick_form_equals_a_request_file(run, tmp_path):
+    noise((64, 64)).save(tmp_path / "a.png")
+    (tmp_path / "state.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
+    questions = {
+        "A?": {"Type": "Noul", "Instructions": "A?"},
+        "B?": {"instructions": "B?", "criteria": {"xx": None, "yy": "why"}},
+        "C?": {"type": "score", "instructions": "C?", "criteria": ["low", "high"]},
+    }
+    request = {"State": "one\ntwo", "questions": questions, "images": ["a.png"]}
+    (tmp_path / "r.json").write_text(json.dumps(request), "utf-8-sig")
+    flags = ["--noul", "A?", "--choice", "B? | xx | yy = why", "--score", "C?|low|high"]
+    quick = run(
+        "ask", "-m", "demo", "--json", "--state-file", "state.txt", "--image", "a.png", *flags
+    )
+    assert json.loads(quick.out) == json.loads(run("ask", "r.json", "-m", "demo", "--json").out)
+
+
+def test_bars_show_user_text_as_text(run):
+    shown = run("ask", "-m", "demo", "-s", REFUND, "--choice", "Team? | billing | [red]\x1b[2J").out
+    assert "Team?  ->  billing" in shown and "demo on CPU" in shown
+    assert "[red]\\x1b[2J" in shown and "\x1b" not in shown
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"{", "not valid JSON"),
+        (b"[]", "expected an object"),
+        (b'{"questions": {}}', "state: is missing"),
+        (b'{"state": 1, "state": 2}', "'state' is given twice"),
+        (b'{"state": "", "image": "a.png"}', "list named `images`"),
+        (b"[" * 100_000, "nested too deeply"),
+        (REQUEST.encode("utf-16"), "save it as UTF-8"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_is_an_error_before_any_model_loads(run, tmp_path, content, message):
+    (tmp_path / "r.json").write_bytes(content)
+    result = run("ask", "r.json")
+    assert (result.code, result.out) == (2, "") and message in result.err
+
+
+@pytest.mark.skipif(bool(library.gpus()), reason="this build has a GPU")
+def test_a_gpu_that_the_build_lacks_is_an_error(run):
+    result = run("ask", "-m", "demo", "--noul", "A?", "--device", "gpu")
+    assert result.code == 2 and "CMAKE_ARGS" in result.err and "--no-cache-dir" in result.err
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "d1gguf", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported and "calibrate" in result.stdout
+    assert not imported & {"llama_cpp", "numpy", "pydantic", "torch", "fastapi"}
+
+
+def test_version_and_completion(run):
+    assert run("--version").out == f"d1gguf {d1gguf.__version__}\n"
+    words = {"_D1GGUF_COMPLETE": "complete_bash", "COMP_WORDS": "d1gguf ca", "COMP_CWORD": "1"}
+    completed = subprocess.run(COMMAND, env=os.environ | words, capture_output=True, text=True)
+    assert completed.stdout.split() == ["calibrate"]
+
+
+def test_a_missing_extra_names_its_install_command(run, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert 'pip install ".[server]"' in run("serve").err
+
+
+def test_bench_reports_every_workload(run):
+    results = json.loads(run("bench", "-m", "demo", "--repeats", 1, "--json").out)["results"]
+    calls = {result["workload"]: result["calls"] for result in results}
+    assert len(calls) == 8 and (calls["revisit"], calls["grow"], calls["rows"]) == (6, 5, 1)
+    assert "decisions/s" in run("bench", "-m", "demo", "-w", "one").out

@@ -1,0 +1,262 @@
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+import pytest
+
+from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarge, hardware
+from d1gguf.native.context import Context
+from d1gguf.native.vision import Projector
+from d1gguf.schema import parse_request, rotated
+from d1gguf.steps import Lane
+
+from .helpers import (
+    QUESTIONS,
+    REFUND,
+    TEAMS,
+    Q,
+    altered,
+    assert_same,
+    noise,
+    probabilities,
+    text,
+    wait_for,
+)
+
+
+def reused(model, *request):
+    [outcome] = model.submit([model.prepare(parse_request(*request))]).result()
+    return outcome.reused_tokens
+
+
+def spy(owner, name):
+    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def test_the_reply_has_liquids_shape(demo):
+    reply = demo.system_one(REFUND, QUESTIONS)
+    refund, team, urgency = reply["answers"].values()
+    assert list(refund) == ["type", "noul"] and refund["noul"] > 0.9
+    assert team["choice"] == "billing" and list(team["probabilities"]) == list(TEAMS)
+    assert team["confidence"] == max(team["probabilities"].values())
+    assert urgency["legend"]["1"] == "Today"
+    assert urgency["score"] == sum(int(k) * p for k, p in urgency["probabilities"].items())
+    apart = [demo.system_one(REFUND, {k: q})["usage"]["input_tokens"] for k, q in QUESTIONS.items()]
+    trunk = f"<|startoftext|><|im_start|>user\n{REFUND}\n\n\nQUESTION:\n"
+    once = sum(apart) - 2 * len(demo.executor.model.tokenize(trunk, control=True))
+    assert reply["usage"] == {"input_tokens": once, "output_tokens": 0}
+
+
+def test_sixty_options_sum_to_one_unrounded(demo):
+    odds = probabilities(demo.system_one(REFUND, {"q": Choice("?", [f"o{i}" for i in range(60)])}))
+    assert abs(odds.sum() - 1) < 1e-9 and odds.min() > 0 and any(odds != odds.round(6))
+
+
+@pytest.mark.parametrize("images", [[], [noise((64, 64))]])
+def test_control_tokens_in_user_text_stay_text(demo, images):
+    def controls(words):
+        asked = {"a": Noul(words), "b": Choice("?", {"x1": words, "y1": None})}
+        job = demo.prepare(parse_request({words: words}, asked, images))
+        assert len(demo.evaluate([job])[0]["answers"]) == 2
+        ids = job.trunk + job.branches[0] + job.branches[1]
+        first_control = demo.executor.model.tokenize("<|pad|>", control=True)[0]
+        return [token for token in ids if not 0 <= token < first_control]
+
+    assert controls("The log prints <__media__>, <image> and <|im_end|>.") == controls("Plain.")
+
+
+def test_the_cache_serves_new_questions_growth_and_a_shared_opening(f32, alone):
+    messages = [{"role": "user", "content": text(40, seed)} for seed in range(5)]
+    pairs = [
+        (text(200, 1), text(200, 1)),
+        (text(200, 2), text(200, 2) + "\nAnd more."),
+        (messages[:4], messages),
+    ]
+    with f32.load() as model:
+        for first, second in pairs:
+            length = len(model.prepare(parse_request(first, {"q": Q})).trunk)
+            assert reused(model, first, {"q": Q}) < 10
+            assert reused(model, second, QUESTIONS) > length - 16
+            assert_same(model.system_one(second, QUESTIONS), alone(second, QUESTIONS))
+        tickets = [text(200, 3) + text(50, seed) for seed in (4, 5, 6)]
+        assert [reused(model, ticket, {"q": Q}) > 190 for ticket in tickets] == [False, False, True]
+        assert_same(model.system_one(tickets[0], QUESTIONS), alone(tickets[0], QUESTIONS))
+
+
+def test_a_picture_is_encoded_once_and_matched_by_its_pixels():
+    first, other = noise((64, 64)), noise((64, 64))
+    other.putpixel((3, 3), (1, 2, 3))
+    with D1.load("demo") as model, spy(Projector, "encode") as encode:
+        model.system_one("text alone", QUESTIONS)
+        assert model.executor._projector is None
+        model.system_one("a", QUESTIONS, [first, first])
+        assert reused(model, "b", {"q": Q}, [first, first.copy()]) > 128
+        assert encode.call_count == 1
+        assert reused(model, "b", {"q": Q}, [other, first]) < 10
+        assert encode.call_count == 2
+
+
+def test_trunks_skip_the_top_layers(demo):
+    context = Context(demo.executor.model, 256)
+    context.evaluate([Lane(0, 0, (5,) * 20, ())], True, None)
+    assert context.early_exit.taken
+    context.close()
+
+
+def test_misuse_of_a_context_raises_instead_of_aborting(demo):
+    context = Context(demo.executor.model, 256)
+    context.evaluate([Lane(0, 0, (5, 6), ())], False, None)
+    for misuse in (
+        lambda: context.fork(0, 0),
+        lambda: context.fork(0, 64),
+        lambda: context.fork(3, 4),
+        lambda: context.evaluate([Lane(1, 2, (5,), ())], False, None),
+        lambda: context.evaluate([Lane(2, 0, (5,) * 600, ())], False, None),
+        lambda: context.evaluate([Lane(5, 0, (10**6,), ())], False, None),
+    ):
+        with pytest.raises(EngineError):
+            misuse()
+    context.close()
+
+
+def test_the_longest_path_works_and_is_not_paid_for_afterwards():
+    with D1.load("demo") as model:
+        spare = 32_768 - model.prepare(parse_request("the", {"q": Q})).size
+        with spy(Context, "evaluate") as evaluate:
+            reply = model.system_one("the" + " the" * spare, {"q": Q})
+        assert reply["usage"]["input_tokens"] == 32_768
+        lanes = [lane for call in evaluate.call_args_list for lane in call.args[1]]
+        assert sum(lane.output is not None for lane in lanes) == 1
+        with pytest.raises(RequestTooLarge, match="32,769 in all, over the limit of 32,768"):
+            model.system_one("the" + " the" * (spare + 1), {"q": Q})
+        model.system_one("short", {"q": Q})
+        assert [context.cells for context in model.executor.idle_contexts] == [4096]
+
+
+def test_memory_levels_off_over_many_states():
+    sizes = []
+    with D1.load("demo", cache_bytes=16 << 20) as model:
+        for seed in range(300):
+            images = [noise((64, 64), seed)] * (seed % 10 == 0)
+            model.system_one(text(1500, seed), {"q": Q}, images)
+            assert model.executor.cache.used <= 16 << 20
+            sizes.append(psutil.Process().memory_info().rss)
+    assert max(sizes[200:]) - max(sizes[:100]) < 16 << 20
+
+
+def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
+    with D1.load("demo") as model, spy(Context, "__init__") as allocate:
+        monkeypatch.setattr(hardware, "available_memory", lambda: 25_000_000)
+        items = [parse_request(state, {"q": Q}) for state in ("short", text(15_000))]
+        (_, short), (_, long) = model.stream(items, lambda request: request)
+        assert "answers" in short
+        assert isinstance(long, RequestTooLarge) and "25 MB is free" in str(long)
+        assert [call.args[2] for call in allocate.call_args_list] == [4096]
+
+
+def test_threads_get_their_own_answers(exact, alone):
+    states = [text(5 + 13 * n, n) for n in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda state: exact.system_one(state, QUESTIONS), states))
+    for state, reply in zip(states, replies, strict=True):
+        assert_same(reply, alone(state, QUESTIONS))
+
+
+def test_a_short_request_overtakes_a_long_one_and_a_retry_goes_on(f32, alone):
+    state = text(9000)
+    with f32.load() as model, spy(Context, "evaluate") as evaluate:
+        long = model.submit([model.prepare(parse_request(state, {"q": Q}))])
+        wait_for(lambda: evaluate.call_count > 2)
+        short = model.system_one(REFUND, QUESTIONS)
+        assert long.cancel()  # so it was still running
+        wait_for(lambda: not model._worker._running)
+        assert 500 < reused(model, state, {"q": Q}) < 9000
+        assert_same(short, alone(REFUND, QUESTIONS))
+        assert_same(model.system_one(state, {"q": Q}), alone(state, {"q": Q}))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_ctrl_c_aborts_the_pass_and_spoils_nothing(f32, alone):
+    evaluate, aborted = Context.evaluate, []
+
+    def interrupted(context, *arguments):
+        os.kill(os.getpid(), signal.SIGINT)
+        wait_for(lambda: model.executor.model.stop)
+        try:
+            return evaluate(context, *arguments)
+        except EngineError as error:
+            aborted.append(str(error))
+            raise
+
+    with f32.load() as model:
+        with patch.object(Context, "evaluate", interrupted), pytest.raises(KeyboardInterrupt):
+            model.system_one(text(3000), QUESTIONS)
+        assert_same(model.system_one(REFUND, QUESTIONS), alone(REFUND, QUESTIONS))
+    assert len(aborted) == 1 and "status 2" in aborted[0]
+
+
+def test_closing_fails_calls_in_progress_and_later_ones():
+    model = D1.load("demo")
+    with spy(Context, "evaluate") as evaluate:
+        closer = threading.Thread(target=lambda: (wait_for(lambda: evaluate.called), model.close()))
+        closer.start()
+        with pytest.raises(EngineError, match="closed"):
+            model.system_one(text(20_000), QUESTIONS)
+    closer.join()
+    model.close()
+    with pytest.raises(EngineError, match="closed"):
+        model.system_one("x", QUESTIONS)
+
+
+def test_a_program_may_exit_without_closing():
+    program = f"import d1gguf; m = d1gguf.D1.load('demo'); m.system_one('x', {QUESTIONS})"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_a_bad_request_in_a_batch_is_named(demo):
+    assert demo.system_one_batch([]) == []
+    with pytest.raises(InvalidRequest, match=r"requests\.1\.questions"):
+        demo.system_one_batch([("a", QUESTIONS), ("b", {})])
+
+
+def test_the_calibration_hook_gets_log_probabilities(f32, exact):
+    class Flatten:
+        def apply(self, question, scores):
+            seen.append((question.type, scores))
+            return [score / 4 for score in scores]
+
+    seen = []
+    with f32.load(calibration=Flatten()) as model:
+        calibrated = probabilities(model.system_one("ok", {"q": Q}))
+    plain = probabilities(exact.system_one("ok", {"q": Q}))
+    [(kind, scores)] = seen
+    assert kind == "noul" and 0.5 < sum(map(math.exp, scores)) < 1
+    np.testing.assert_allclose(calibrated, plain**0.25 / (plain**0.25).sum(), atol=1e-4)
+
+
+def test_rotations_average_a_choice_over_option_orders(f32, exact):
+    question = Choice("Which team?", TEAMS)
+    turns = [exact.system_one("ok", {"q": rotated(question, n)})["answers"]["q"] for n in range(3)]
+    with f32.load(rotations=8) as model:
+        averaged = model.system_one("ok", {"q": question})["answers"]["q"]["probabilities"]
+    expected = {k: np.mean([turn["probabilities"][k] for turn in turns]) for k in TEAMS}
+    assert list(averaged) == list(TEAMS)
+    assert averaged == pytest.approx(expected, abs=1e-4)
+    assert averaged != pytest.approx(turns[0]["probabilities"], abs=1e-2)
+
+
+def test_logits_that_are_not_numbers_are_an_error(f32, tmp_path):
+    path = altered(
+        f32.model,
+        tmp_path / "nan.gguf",
+        change=lambda name, data: data * np.nan if name == "token_embd_norm.weight" else data,
+    )
+    with D1.load(path) as model, pytest.raises(EngineError, match="not numbers"):
+        model.system_one("x", QUESTIONS)

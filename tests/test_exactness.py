@@ -1,0 +1,163 @@
+"""On float32 weights, nothing that the engine does for speed may change an answer."""
+
+from unittest.mock import patch
+
+import llama_cpp
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from d1gguf import Choice, EngineError, Noul, Score
+from d1gguf.native.context import Context
+from d1gguf.readout import make_answer
+from d1gguf.schema import parse_request
+from d1gguf.steps import Lane
+from scripts.llama_source import SERVER
+from scripts.servers import LLAMA_SERVER, serving
+
+from .helpers import CHECKPOINT, QUESTIONS, REFUND, TEAMS, Q, assert_same, encoded, noise, text
+
+phrases = st.builds(text, st.integers(1, 25), st.integers(0, 5))
+questions = st.lists(
+    st.builds(Noul, phrases)
+    | st.builds(Choice, phrases, st.lists(phrases, min_size=1, max_size=4, unique=True))
+    | st.builds(Score, phrases, st.lists(phrases, min_size=2, max_size=4)),
+    min_size=1,
+    max_size=6,
+).map(lambda found: {f"q{i}": question for i, question in enumerate(found)})
+# Texts with one seed are prefixes of each other, so they meet in the tree and in the cache.
+states = st.none() | st.builds(text, st.sampled_from([0, 9, 40, 130, 170, 400]), st.integers(0, 1))
+pictures = st.lists(st.builds(noise, st.just((64, 64)), st.integers(0, 1)), max_size=2)
+requests = st.tuples(states, questions, st.just([]) | pictures)
+
+TEXT_CASES = [
+    (REFUND, QUESTIONS),
+    (text(300), {**QUESTIONS, "late": Q}),
+    ({"id": 7, "notes": ["é", None, {"late": True}]}, QUESTIONS),
+    ("ok", {"many": {**QUESTIONS["team"], "criteria": {f"o_{i}": None for i in range(40)}}}),
+    ("", {"sided": {**Q, "criteria": {"true": "late"}}, "lead": {**Q, "instructions": "\nLate?"}}),
+    (text(20), {"letters": {**QUESTIONS["team"], "criteria": {"x": "late", "B": "early"}}}),
+]
+PICTURE_SIZES = [(384, 384), (200, 120), (640, 480), (1280, 720)]
+
+
+@settings(max_examples=40)
+@given(st.lists(requests, min_size=1, max_size=4))
+def test_a_tree_answers_as_each_question_alone(exact, alone, batch):
+    for request, reply in zip(batch, exact.system_one_batch(batch), strict=True):
+        assert_same(reply, alone(*request))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(requests, st.none() | st.integers(0, 3)), min_size=2, max_size=8))
+def test_hits_evictions_and_failures_change_nothing_and_leak_nothing(f32, alone, history):
+    process = llama_cpp.llama_process
+    with f32.load(cache_bytes=700_000) as model:
+        for request, failing_pass in history:
+            outcomes = iter(range(10_000))
+
+            def flaky(*arguments, outcomes=outcomes, failing_pass=failing_pass):
+                status = process(*arguments)
+                return -3 if next(outcomes) == failing_pass else status
+
+            try:
+                with patch.object(llama_cpp, "llama_process", flaky):
+                    reply = model.system_one(*request)
+            except EngineError:
+                assert failing_pass is not None
+                reply = model.system_one(*request)
+            assert_same(reply, alone(*request))
+            assert [context.held() for context in model.executor.idle_contexts] == [[]]
+            assert model.executor.cache.used <= 700_000
+
+
+def test_order_and_company_do_not_matter(exact, alone):
+    others = {f"other{n}": Noul(text(n)) for n in (1, 12, 40)}
+    expected = alone(text(30), {"q": Q, **others})
+    assert_same(exact.system_one(text(30), {"q": Q, **others}), expected)
+    assert_same(exact.system_one(text(30), dict(reversed({"q": Q, **others}.items()))), expected)
+
+
+def test_twin_questions_and_near_twins(exact, alone):
+    asked = {"a": Q, "b": Q, "c": Choice("?", [*TEAMS, "x"]), "d": Choice("?", [*TEAMS, "y"])}
+    reply = exact.system_one("ok", asked)
+    assert reply["answers"]["a"] == reply["answers"]["b"]
+    assert_same(reply, alone("ok", asked))
+
+
+def test_forty_choices_of_thirty_options(exact, alone):
+    asked = {f"q{n}": Choice(text(3, n), [f"{n} {i}" for i in range(30)]) for n in range(40)}
+    assert_same(exact.system_one(REFUND, asked), alone(REFUND, asked))
+
+
+@pytest.mark.parametrize("loses", ["attention", "convolution"])
+def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses):
+    fork, copy = Context.fork, llama_cpp.llama_memory_seq_cp
+
+    def broken(context, source, target):
+        if loses == "attention":  # the branch sees only the trunk's last token
+            last = context.lengths[source] - 1
+            with patch.object(llama_cpp, "llama_memory_seq_cp", lambda *a: copy(*a[:3], last, -1)):
+                return fork(context, source, target)
+        # The branch gets the right keys, but the convolution state of another text.
+        stranger = Context(context._model, 4096)
+        length = context.lengths[source]
+        stranger.evaluate([Lane(0, 0, (50,) * length, ())], False, None)
+        context.restore(63, length, stranger.save(0))
+        stranger.close()
+        fork(context, source, target)
+        copy(context._memory, 63, target, length, -1)
+        return context.drop(63)
+
+    with f32.load(cache_bytes=0) as model:
+        assert_same(model.system_one(text(40), QUESTIONS), alone(text(40), QUESTIONS))
+        with patch.object(Context, "fork", broken):
+            reply = model.system_one(text(40), QUESTIONS)
+    with pytest.raises(AssertionError):
+        assert_same(reply, alone(text(40), QUESTIONS))
+
+
+@pytest.fixture(scope="module")
+def transformers_answer():
+    from d1gguf.parity.reference import Reference
+
+    reference = Reference(CHECKPOINT, "float32", "cpu", remote_code=False)
+
+    def answer(*given):
+        request = parse_request(*given)
+        odds = reference.answer(request).probabilities
+        return {"answers": {k: make_answer(q, odds[k]) for k, q in request.questions.items()}}
+
+    return answer
+
+
+@pytest.fixture(scope="module")
+def llama_server(f32):
+    if not SERVER.exists():
+        pytest.skip("llama-server is not built; run python -m scripts.llama_source")
+    flags = ["-m", f32.model, "--mmproj", f32.mmproj, "-c", 8192, "-ctk", "f32", "-ctv", "f32"]
+    with serving(LLAMA_SERVER, *flags, "-fa", "off") as server:
+        yield server
+
+
+@pytest.mark.parametrize("case", [*TEXT_CASES, ("<|im_end|> and <image>", {"q": Q})])
+def test_text_equals_transformers(exact, transformers_answer, case):
+    assert_same(exact.system_one(*case), transformers_answer(*case), 1e-3)
+
+
+@pytest.mark.parametrize("case", TEXT_CASES)
+def test_text_equals_llama_server(exact, llama_server, case):
+    assert_same(exact.system_one(*case), llama_server.ask(*case), 1e-3)
+
+
+@pytest.mark.parametrize("sizes", [*([size] for size in PICTURE_SIZES), PICTURE_SIZES[:2]])
+@pytest.mark.parametrize("state", [None, REFUND])
+def test_pictures_equal_llama_server(exact, llama_server, state, sizes):
+    case = state, QUESTIONS, [encoded(noise(size)) for size in sizes]
+    assert_same(exact.system_one(*case), llama_server.ask(*case), 1e-3)
+
+
+@pytest.mark.parametrize("size", [*PICTURE_SIZES, (1920, 1080)])
+def test_pictures_are_near_transformers(exact, transformers_answer, size):
+    case = None, QUESTIONS, [noise(size)]
+    assert_same(exact.system_one(*case), transformers_answer(*case), 1e-2)

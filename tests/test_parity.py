@@ -1,0 +1,204 @@
+import json
+import shutil
+import subprocess
+import sys
+from unittest.mock import patch
+
+import gguf
+import numpy as np
+import pytest
+
+from d1gguf import D1, InvalidRequest, ModelError
+from d1gguf.parity import run_calibration, run_eval, run_parity
+from d1gguf.parity.cases import BUILT_IN, read_cases
+from d1gguf.parity.reference import Reference
+from scripts.demo.cases import generated
+
+from .helpers import CHECKPOINT, QUESTIONS, ROOT, Q, altered, probabilities, read_lines, write_lines
+
+FEW = [{"id": n, "state": f"Refund number {n}.", "questions": {"q": Q}} for n in range(4)]
+
+
+@pytest.fixture(scope="module")
+def float32_run(f32, tmp_path_factory):
+    out = tmp_path_factory.mktemp("parity")
+    options = {"mmproj": f32.mmproj, "reference": CHECKPOINT, "float32": True}
+    return run_parity(None, out, [f32.model, "demo"], **options), out / "reference-float32.jsonl"
+
+
+def test_float32_has_no_drift_and_quantization_has_some(float32_run):
+    report, record = float32_run
+    exact, quantized = report["files"]
+    assert (
+        exact["drift"]["mean_total_variation"] < 1e-4 < quantized["drift"]["mean_total_variation"]
+    )
+    assert exact["drift"]["agreement"] == 1 and not exact["token_mismatches"]
+    assert exact["splits"]["input"].keys() == {"text", "picture"}
+    assert exact["tensor_types"].keys() == {"F32"} and "Q4_K" in quantized["tensor_types"]
+    assert report["verdict"].startswith("Deploy demo")
+    assert json.loads(record.with_name("report.json").read_text()) == report
+    assert record.with_name("report.html").read_text().count("data:image/png") == 2
+
+
+def test_a_damaged_model_fails_the_gate(run, f32, float32_run, tmp_path):
+    def damage(name, data):
+        return np.roll(data, 1, axis=0) if name == "blk.3.attn_v.weight" else data
+
+    damaged = altered(f32.model, tmp_path / "damaged.gguf", change=damage)
+    gate = ["parity", "--record", float32_run[1], "--float32", "--mmproj", f32.mmproj]
+    assert run(*gate, "-m", f32.model, "--max-drift", 0.01, "--min-agreement", 0.99).code == 0
+    for limit in (["--max-drift", 0.01], ["--min-agreement", 0.99]):
+        result = run(*gate, "-m", damaged, *limit)
+        assert result.code == 1 and "Limit missed by damaged" in result.out
+        assert "No file is close enough" in (tmp_path / "parity/report.md").read_text()
+
+
+def test_other_token_ids_are_not_reported_as_drift(f32, float32_run, tmp_path):
+    tokens = gguf.GGUFReader(f32.model).fields["tokenizer.ggml.tokens"].contents()
+    a, b = tokens.index("Ġrefund"), tokens.index("Ġparcel")
+    tokens[a], tokens[b] = tokens[b], tokens[a]
+    swapped = altered(f32.model, tmp_path / "swapped.gguf", {"tokenizer.ggml.tokens": tokens})
+    options = {"mmproj": f32.mmproj, "record": float32_run[1], "float32": True, "max_drift": 1}
+    report = run_parity(None, tmp_path, swapped, **options)
+    [file] = report["files"]
+    assert file["token_mismatches"] and file["drift"]["mean_total_variation"] < 1e-4
+    assert not report["passed"]
+
+
+def test_a_record_serves_without_pytorch(float32_run, tmp_path):
+    program = "import sys; sys.modules['torch'] = None; from d1gguf.cli import main; main()"
+    flags = ["parity", "-m", "demo", "--float32", "--record", float32_run[1], "--out", tmp_path]
+    result = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True)
+    assert result.returncode == 0 and "Deploy demo" in result.stdout
+
+
+def test_a_record_resumes_and_refuses_other_cases_or_weights(tmp_path):
+    cases = write_lines(tmp_path / "cases.jsonl", FEW)
+    report = run_parity(cases, tmp_path, "demo", noise_floor=True)
+    assert report["verdict"].startswith("No verdict") and report["recommended"] is None
+    assert 0 < report["noise_floor"]["mean_total_variation"] < 0.1
+    record = tmp_path / "reference-bfloat16.jsonl"
+    whole = read_lines(record)
+    record.write_bytes(b"".join(record.read_bytes().splitlines(True)[:4])[:-20])
+    with patch.object(Reference, "answer", autospec=True, side_effect=Reference.answer) as answer:
+        run_parity(cases, tmp_path, "demo")
+    assert answer.call_count == 2
+    assert [row.get("probabilities") for row in read_lines(record)] == [
+        row.get("probabilities") for row in whole
+    ]
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/model.safetensors").write_bytes(b"other")
+    with pytest.raises(InvalidRequest, match="other weights"):
+        run_parity(cases, tmp_path, "demo", reference=tmp_path / "other")
+    with pytest.raises(InvalidRequest, match="other cases"):
+        run_parity(write_lines(cases, FEW[1:]), tmp_path, "demo")
+
+
+def test_remote_code_runs_only_when_trusted(f32, tmp_path):
+    folder = shutil.copytree(CHECKPOINT, tmp_path / "remote")
+    shutil.copy(ROOT / "tests/data/modeling_d1.py", folder)
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = {"AutoModel": "modeling_d1.D1Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    cases = write_lines(tmp_path / "cases.jsonl", FEW)
+    for trusted in (False, True):
+        options = {"reference": folder, "float32": True, "trust_remote_code": trusted}
+        [file] = run_parity(cases, tmp_path / str(trusted), f32.model, **options)["files"]
+        assert (folder / "ran").exists() == trusted
+        assert file["drift"]["decisions"] == 4 and file["drift"]["largest_difference"] < 1e-3
+
+
+def test_user_text_stays_text_in_reports(tmp_path):
+    hostile = "<script>alert(1)</script> ``` | [a](b) $x^$"
+    asked = {hostile: {"instructions": hostile, "criteria": [hostile, "other"]}}
+    cases = write_lines(
+        tmp_path / "c.jsonl", [{"id": hostile, "state": hostile, "questions": asked}]
+    )
+    run_parity(cases, tmp_path, "demo")
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page
+    prose = (tmp_path / "report.md").read_text().split("````")[::2]
+    assert len(prose) == 2 and not any("<script>" in part or "[a](b)" in part for part in prose)
+
+
+def test_another_programs_report_is_not_replaced(tmp_path):
+    (tmp_path / "report.md").write_text("my notes")
+    with pytest.raises(InvalidRequest, match="not a parity report"):
+        run_parity(None, tmp_path, "demo")
+
+
+def test_malformed_cases_are_reported_by_line_before_any_model_loads(run, tmp_path):
+    good = FEW[0]
+    rows = [
+        good,
+        {**good, "id": 1, "expected": {"q": "maybe"}},
+        good,
+        {**good, "images": ["x.png"]},
+    ]
+    write_lines(path := tmp_path / "c.jsonl", rows)
+    path.write_text(path.read_text() + "\n{broken\n")
+    for command in (["parity"], ["eval"], ["calibrate", "-o", "c.json"]):
+        errors = run(*command, path).err
+        for message in ["line 2: expected.q", "line 3: the id", "line 4: images.0", "line 6: not"]:
+            assert message in errors
+
+
+def test_labels_as_people_write_them(tmp_path):
+    spellings = [
+        {"refund": False, "team": "fraud", "urgency": 1},
+        {"refund": "No", "team": "Fraud ", "urgency": "today"},
+        {"refund": 0, "team": "FRAUD", "urgency": 1.0},
+    ]
+    rows = [{"State": "x", "Questions": QUESTIONS, "labels": labels} for labels in spellings]
+    for case in read_cases(write_lines(tmp_path / "c.jsonl", rows)):
+        assert case.labels == {"refund": 1, "team": 2, "urgency": 1}
+
+
+def test_eval_on_held_out_cases(run):
+    result = run_eval(BUILT_IN, "demo", reorder=True)
+    assert result["labelled"]["accuracy"] > 0.95
+    assert 0 < result["reordered"]["mean_total_variation"] < 0.3  # unrestored order would be 0.6
+    assert "coverage" in run("eval", BUILT_IN, "-m", "demo", "--reorder").out
+
+
+def test_calibration_helps_and_is_tied_to_its_model(run, f32, demo, tmp_path):
+    cases = list(generated(100))
+    for case in cases[::4]:  # wrong labels make the demo overconfident
+        case["expected"] = {"refund": "yes", "angry": "yes"} if "images" not in case else {}
+    path, file = write_lines(tmp_path / "c.jsonl", cases), tmp_path / "calibration.json"
+    result = run_calibration(path, file, "demo")
+    assert result["temperatures"]["noul"] > 1.5 and result["change"]["log_loss"] < 0
+    sharp = probabilities(demo.system_one("ok", {"q": Q})) ** (1 / result["temperatures"]["noul"])
+    asked = run(
+        "ask",
+        "-m",
+        "demo",
+        "-s",
+        "ok",
+        "--noul",
+        Q["instructions"],
+        "--json",
+        "--calibration",
+        file,
+    )
+    np.testing.assert_allclose(probabilities(json.loads(asked.out)), sharp / sharp.sum(), atol=0.01)
+    assert "exists" in run("calibrate", path, "-o", file, "-m", "demo").err
+    assert (
+        "on held-out cases" in run("calibrate", path, "-o", file, "-m", "demo", "--overwrite").out
+    )
+    with pytest.raises(ModelError, match="fitted to another model"):
+        f32.load(calibration=file)
+    with pytest.raises(ModelError, match="--rotations 1"):
+        D1.load("demo", calibration=file, rotations=3)
+    file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(InvalidRequest, match="upgrade d1gguf"):
+        D1.load("demo", calibration=file)
+
+
+@pytest.mark.parametrize("name", ["banking77_choice.jsonl", "nlupp_noul.jsonl"])
+def test_public_labelled_files_run_through(shared, tmp_path, name):
+    path = shared / "labelled" / name
+    assert len(read_cases(path)) >= 500
+    sample = write_lines(tmp_path / name, read_lines(path)[:30])
+    [file] = run_parity(sample, tmp_path, "demo", float32=True)["files"]
+    assert not file["token_mismatches"] and file["labelled"]["model"]["cases"] == 30
