@@ -54,7 +54,7 @@ def _load(source: Any, index: int) -> Picture:
     """Decode a PIL image, a path or a file's bytes. Errors name the path, or else the index."""
     if isinstance(source, Picture):
         return source
-    from PIL import Image  # a text request need not pay for this import
+    from PIL import Image, UnidentifiedImageError  # a text request need not pay for this import
 
     is_path = isinstance(source, str | os.PathLike)
     name = f"{str(source)[:300]} " if is_path else ""
@@ -66,7 +66,7 @@ def _load(source: Any, index: int) -> Picture:
             return _flatten(source)
         with Image.open(source if is_path else io.BytesIO(source), formats=FORMATS) as image:
             return _flatten(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         reason = f"it is none of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         reason = getattr(error, "strerror", None) or str(error)

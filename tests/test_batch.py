@@ -116,7 +116,7 @@ def test_an_output_that_appears_during_the_run_is_kept(run, job, monkeypatch):
 
 
 def test_bad_rows_become_error_records(run, job):
-    rows = ["fine", {"state": "x", "images": ["gone.png"]}, " the" * 33_000, "", "fine"]
+    rows = ["fine", {"state": "x", "images": ["gone.png"]}, " the" * 33_000, {"text": " "}, "fine"]
     Path("in.jsonl").write_text("{broken\n" + write_lines(Path("in.jsonl"), rows).read_text())
     result = run(*job, "-o", "out.jsonl")
     assert result.code == 1 and "6 rows, 4 with errors" in result.err

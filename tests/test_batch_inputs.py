@@ -134,9 +134,11 @@ def test_unreadable_files_name_the_cause(tmp_path, content, name, message):
 def test_unquoted_separators_never_lose_text_silently(tmp_path):
     one_column = saved(tmp_path, "text\nhello, world\nlate, again\n")
     assert read(one_column, state_columns=["text"]) == [(1, "hello, world"), (2, "late, again")]
-    assert [state for _, state in read(one_column)] == [
-        state_text({"text": words}) for words in ("hello, world", "late, again")
-    ]
+    with pytest.raises(InvalidRequest, match="first row has fewer cells"):
+        read(one_column)
+    lines = ["hello, world", "fine", "late, again, and again", "so, there"]
+    varied = saved(tmp_path, "\n".join(["text", *lines]))
+    assert [state for _, state in read(varied)] == [state_text({"text": line}) for line in lines]
     ragged = saved(tmp_path, "id,text\n1,fine\n2,late, again\n3,fine\n")
     assert read(ragged)[1] == ("2", "the row has 3 cells and the header 2")
 

@@ -66,10 +66,12 @@ def test_other_token_ids_are_not_reported_as_drift(f32, float32_run, tmp_path):
 
 
 def test_a_record_serves_without_pytorch(float32_run, tmp_path):
-    program = "import sys; sys.modules['torch'] = None; from d1gguf.cli import main; main()"
     flags = ["parity", "-m", "demo", "--float32", "--record", float32_run[1], "--out", tmp_path]
-    result = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True)
+    command = [sys.executable, "-X", "importtime", "-m", "d1gguf", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and "Deploy demo" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "llama_cpp" in imported and "torch" not in imported
 
 
 def test_a_record_resumes_and_refuses_other_cases_or_weights(tmp_path):

@@ -65,6 +65,6 @@ def test_copied_requests_run_and_keep_text_as_text(page, keyed_server, exact, tm
         printed = ast.literal_eval(
             subprocess.check_output(command, cwd=tmp_path, env=keyed, text=True)
         )
-        refund = printed.get("answers", printed)["refund"]
-        assert refund == pytest.approx(expected["answers"]["refund"], rel=1e-2)
+        refund = printed.get("answers", printed)["refund"]["noul"]
+        assert refund == pytest.approx(expected["answers"]["refund"]["noul"], rel=1e-2)
     assert not (tmp_path / "made").exists()

@@ -19,11 +19,13 @@ def test_jevcompat_passes_every_must_and_should(server, keyed_server, tmp_path, 
     command = [TOOLS / "jevcompat", "test", *target, "--json", tmp_path / "report.json"]
     result = subprocess.run(command, capture_output=True, text=True)
     report = json.loads((tmp_path / "report.json").read_text())
-    not_passed = {item["id"] for item in report["requirements"] if item["status"] != "pass"}
+    not_passed = {item["id"] for item in report["results"] if item["status"] != "pass"}
     other_mode = (
         {"auth.ignored-when-off"} if keyed else {"auth.bearer", "auth.missing", "auth.invalid"}
     )
-    assert not_passed == other_mode and result.returncode == 0, result.stdout
+    # errors.shape is tried only when a server refuses a model's name; test_server.py covers it.
+    assert {item["id"] for item in report["results"] if item["status"] == "fail"} == set()
+    assert not_passed - {"errors.shape"} == other_mode and result.returncode == 0, result.stdout
 
 
 def test_the_sdk_with_compression_and_a_picture(keyed_server, exact):

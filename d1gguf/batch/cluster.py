@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -71,6 +72,8 @@ def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[Record]:
 
 def _connect(address: str, local_workers: int) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     if address == LOCAL:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: loopback only
     import ray

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..reading import MAX_DOCUMENT_CHARACTERS, open_text
 from ..schema import unique_keys
 
 SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 MAX_UNPACKED_BYTES = 4 << 30
@@ -37,16 +38,22 @@ def column_key(name: str) -> str:
 
 def read_delimited(path: Path, wanted: Sequence[str], usual: str) -> Table:
     def fit(separator: str) -> tuple[bool, float]:
+        """Whether a row names the wanted columns, and the share of rows that split alike."""
         sample: list[Cells] = []
         with closing(_delimited_rows(path, separator)) as rows, suppress(InvalidRequest):
             sample.extend(islice(rows, SAMPLE_ROWS))
-        [(width, count)] = Counter(map(len, sample[::-1])).most_common(1) or [(1, 0)]
-        has_header = any(_is_header(row, width) for row in sample[:MAX_TITLE_ROWS])
-        share = count / len(sample) if width > 1 and has_header else 0
         named = _row_naming(sample, wanted)
-        return named is not None, share if named is None or len(sample[named]) > 1 else 0
+        widths = [len(row) for row in sample[named:]]
+        [(width, count)] = Counter(widths[::-1]).most_common(1) or [(1, 0)]
+        if widths and widths[0] > 1:
+            width = max(width, 2)  # a header that splits is a table, however ragged its rows
+        elif widths:  # a title over a table, or the header of one column of text
+            table = list(dropwhile(lambda cells: cells != width, widths))
+            width = width if named is None and count >= 0.8 * len(table) else 1
+        return named is not None, count / len(widths) if width > 1 else 0
 
-    separator = max(usual + SEPARATORS, key=fit)  # ties go to the usual one
+    # Of equal fits the first wins, so a file that nothing splits evenly is one column.
+    separator = max(_NO_SEPARATOR + usual + SEPARATORS, key=fit)
     return _table(path, _delimited_rows(path, separator), wanted)
 
 
@@ -148,7 +155,7 @@ def _table(path: Path, rows: Iterator[Cells], wanted: Sequence[str]) -> Table:
         # A header covers the rows below it, and a title does not.
         wide = (i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if _covers(row, width))
         start = next(wide, 0)
-        if start and not _is_header(sample[start], len(sample[start])):
+        if start and _is_prose(sample[start]):
             raise InvalidRequest(
                 f"{path}: the first row has fewer cells than the rows below it. Remove it if it is "
                 "a title, or put quotation marks around cells that contain the separator"
@@ -171,10 +178,9 @@ def _covers(row: Cells, width: int) -> bool:
     return _used_width(row) >= width and 2 * sum(bool(cell.strip()) for cell in row) >= width
 
 
-def _is_header(row: Cells, width: int) -> bool:
-    """Names, rather than the pieces of a sentence that was split at its punctuation."""
-    prose = (cell.startswith(" ") or cell.endswith((".", "!")) or len(cell) > 120 for cell in row)
-    return len(row) == width and not any(prose)
+def _is_prose(row: Cells) -> bool:
+    """The pieces of a sentence that was split at its punctuation, rather than column names."""
+    return any(cell.startswith(" ") or cell.endswith((".", "!")) or len(cell) > 120 for cell in row)
 
 
 def _checked_header(path: Path, cells: Cells) -> list[str]:

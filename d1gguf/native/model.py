@@ -28,7 +28,7 @@ class Model:
         vocabulary = llama_cpp.llama_model_get_vocab(handle)
         assert vocabulary
         self._vocabulary = vocabulary
-        self.vocabulary_size = llama_cpp.llama_vocab_n_tokens(vocabulary)
+        self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(vocabulary)
 
     def tokenize(self, text: str, control: bool = False) -> tuple[int, ...]:
         """Token ids, with no BOS. Only with `control` does `<|im_end|>` become a control token."""

@@ -42,7 +42,8 @@ def run_calibration(
         raise InvalidRequest(
             f"a question type needs {MIN_CASES} labelled cases; {cases} has {most}"
         )
-    with D1.load(model, **{**options, "calibration": None}) as engine:
+    options.pop("calibration", None)  # the fit starts from the raw probabilities
+    with D1.load(model, **options) as engine:
         decisions = decisions_of(loaded, run_engine(engine, loaded))
     decisions = [d for d in decisions if d.label is not None and d.kind in fitted]
     temperatures: Any = fit_temperatures(decisions)
@@ -85,7 +86,7 @@ def _fit(decisions: Sequence[Decision]) -> float:
     groups = []
     for options in {len(decision.odds) for decision in decisions}:
         members = [d for d in decisions if len(d.odds) == options]
-        truth = np.eye(options)[[d.label for d in members]]
+        truth = np.eye(options)[np.array([d.label for d in members])]
         targets = truth * (1 - doubt) + (1 - truth) * doubt / max(1, options - 1)
         groups.append((_logs(np.array([d.odds for d in members])), targets))
 

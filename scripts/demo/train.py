@@ -37,7 +37,7 @@ class Orthogonal(torch.optim.Optimizer):
             momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
             momentum.lerp_(weight.grad, 0.1)
             tall = weight.shape[0] > weight.shape[1]
-            x = functional.normalize(momentum.T if tall else momentum, dim=(0, 1))
+            x = (momentum.T if tall else momentum) / momentum.norm().clamp_min(1e-12)
             for _ in range(3):
                 gram = x @ x.T
                 x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
