@@ -57,6 +57,12 @@ def test_delimited_files_as_people_save_them(tmp_path, separator, end, bom, case
     assert_clean(saved(tmp_path, bom + delimited(rows, separator, end)))
 
 
+def test_a_blank_margin_and_spaces_after_separators(tmp_path):
+    assert_clean(saved(tmp_path, delimited([["", *row] for row in [HEADER, *ROWS]])))
+    typed = saved(tmp_path, 'id, text\n007, "late, again"\n')
+    assert read(typed, state_columns=["text"]) == [("007", "late, again")]
+
+
 def test_excel(tmp_path):
     book = openpyxl.Workbook()
     for row in [

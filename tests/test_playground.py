@@ -34,6 +34,7 @@ def page():
 
 def test_ask_with_a_picture_and_see_bars(page, server):
     page.goto(server.url)
+    expect(page.locator("#key")).to_be_hidden()
     page.click("#ask")
     expect(page.locator("#answers")).to_contain_text("team → billing")
     expect(page.locator(".bar")).to_have_count(8)

@@ -72,7 +72,12 @@ class Source:
             _require_column(name, keys, self.path)
         for number, cells in enumerate(table.rows, 1):
             padded = [*cells, *[""] * len(keys)]
-            row = self._record_row(number, dict(zip(keys, padded, strict=False)))
+            record = {  # without the blank margins and gaps of a spreadsheet
+                key: cell
+                for place, (key, cell) in enumerate(zip(keys, padded, strict=False), 1)
+                if cell != "" or key != tables.UNNAMED.format(place)
+            }
+            row = self._record_row(number, record)
             row = replace(row, cells=dict(zip(table.header, padded, strict=False)))
             if any(map(str.strip, cells[len(keys) :])):
                 problem = f"the row has {len(cells)} cells and the header {len(keys)}"

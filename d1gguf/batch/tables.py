@@ -18,6 +18,7 @@ from ..schema import unique_keys
 
 SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
+UNNAMED = "column {}"
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 MAX_UNPACKED_BYTES = 4 << 30
@@ -62,9 +63,9 @@ def _delimited_rows(path: Path, separator: str) -> Any:
     with open_text(path) as stream:
         first = stream.readline()
         hinted = re.fullmatch(r"sep=.\n", first)  # Excel's hint, which is not a row
-        reader = csv.reader(
-            chain([""] if hinted else [first], stream), delimiter=separator, strict=True
-        )
+        spaced = first.count(separator + " ") == first.count(separator) > 0  # as in "id, text"
+        lines = chain([""] if hinted else [first], stream)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
         line = 1
         try:
             for row in reader:
@@ -89,20 +90,22 @@ def _excel_rows(path: Path, name: str | None) -> Iterator[Cells]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
-        with (
-            path.open("rb") as file,
-            closing(openpyxl.load_workbook(file, True, False, True)) as book,
-        ):
-            rows = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
-            filled = [
-                t for t in rows if book[t].sheet_state == "visible" and any(_sheet_rows(book[t]))
-            ]
-            chosen = [t for t in rows if t.lower() == name.lower()] if name else filled
-            if len(chosen) != 1 and (name or filled):
-                raise ValueError(f"choose one of its sheets with --sheet: {', '.join(filled)}")
-            yield from rows[chosen[0]] if chosen else ()
+        with path.open("rb") as file:  # given a name, openpyxl would insist on its extension
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            yield from _sheet_rows(_choose_sheet(path, book.worksheets, name))
+    except InvalidRequest:
+        raise
     except Exception as error:  # a damaged workbook fails in the zip, XML or cell layers
         raise InvalidRequest(f"cannot read {path} as an Excel workbook: {error}") from None
+
+
+def _choose_sheet(path: Path, sheets: list[Any], name: str | None) -> Any:
+    filled = [s for s in sheets if s.sheet_state == "visible" and any(_sheet_rows(s))] or sheets[:1]
+    chosen = [s for s in sheets if s.title.lower() == name.lower()] if name else filled
+    if len(chosen) != 1:
+        titles = ", ".join(sheet.title for sheet in filled)
+        raise InvalidRequest(f"choose one of the sheets of {path} with --sheet: {titles}")
+    return chosen[0]
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Cells]:
@@ -184,7 +187,7 @@ def _is_prose(row: Cells) -> bool:
 
 
 def _checked_header(path: Path, cells: Cells) -> list[str]:
-    header = [cell.strip() or f"column {index}" for index, cell in enumerate(cells, 1)]
+    header = [cell.strip() or UNNAMED.format(index) for index, cell in enumerate(cells, 1)]
     try:
         unique_keys((column_key(name), None) for name in header)
     except InvalidRequest as error:

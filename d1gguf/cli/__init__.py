@@ -1,5 +1,6 @@
 """The `d1gguf` command. Each command imports what it needs when it runs, so start-up is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -39,6 +40,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(batch.with_ray_address(sys.argv[1:]), prog_name="d1gguf")
     except (D1Error, OSError) as error:
