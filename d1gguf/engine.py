@@ -11,8 +11,9 @@ from . import hardware, models, platforms
 from .cache import Cache
 from .calibration import Calibration
 from .costs import CPU, GPU, Costs
-from .errors import EngineError, InvalidRequest, ModelError, RequestTooLarge
+from .errors import InvalidRequest, ModelError, RequestTooLarge
 from .executor import Executor, Outcome
+from .images import with_pictures_decoded
 from .jobs import Job, JobBuilder
 from .native import library
 from .native.header import Shape, check_projector, read_shape
@@ -165,9 +166,9 @@ class D1:
 
     def prepare(self, request: Request) -> Job:
         """Tokenize a request and decode its pictures, on the caller's thread."""
+        request = with_pictures_decoded(request)
         with self._preparing:
-            if not self._stop_worker.alive:
-                raise EngineError("this model has been closed")
+            self._worker.check_usable()
             return self._builder.build(request)
 
     def submit(self, jobs: Sequence[Job]) -> Future[list[Outcome]]:

@@ -35,7 +35,7 @@ class Executor:
         self, model: Model, projector: Path | None, cache: Cache, costs: Costs, normalise: bool
     ) -> None:
         self.model, self.cache, self.costs = model, cache, costs
-        self.idle_contexts: list[Context] = []
+        self.idle_context: Context | None = None
         self._normalise = normalise
         self._projector_path = projector
         self._projector: Projector | None = None
@@ -85,7 +85,7 @@ class Executor:
                 self._save_progress(context, step)
             context.close()  # whatever it still holds, no later request can meet it
             raise
-        self.idle_contexts.append(context)
+        self._keep(context)
 
     def _read(
         self, step: Evaluate, rows: list[Floats], jobs: Sequence[Job], outcomes: list[Outcome]
@@ -107,8 +107,8 @@ class Executor:
     def _take_context(self, cells: int) -> Context:
         """A context that fits, and is not so large that short requests pay for a long one."""
         cells = -(-cells // CONTEXT_STEP) * CONTEXT_STEP
-        if self.idle_contexts:
-            context = self.idle_contexts.pop()
+        context, self.idle_context = self.idle_context, None
+        if context:
             if cells <= context.cells <= 2 * cells:
                 return context
             context.close()
@@ -117,6 +117,13 @@ class Executor:
             self.cache.clear()
         self._require_memory(needed, f"a context of {cells:,} tokens")
         return Context(self.model, cells)
+
+    def _keep(self, context: Context) -> None:
+        """One context stays for the next request: after an overtaking, the short request's."""
+        if self.idle_context:
+            context.close()
+        else:
+            self.idle_context = context
 
     def _free_memory(self) -> int:
         dedicated = [gpu.free_bytes for gpu in library.gpus()] if self.model.on_gpu else []
@@ -130,8 +137,8 @@ class Executor:
 
     def close(self) -> None:
         self.cache.clear()
-        while self.idle_contexts:
-            self.idle_contexts.pop().close()
+        if self.idle_context:
+            self.idle_context.close()
         if self._projector:
             self._projector.close()
         self.model.close()

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .errors import InvalidRequest
+from .hardware import available_memory
 from .schema import Request
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ MAX_ASPECT = 200
 # Pillow hands some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _ROW_BITS = 16
+_PEAK_BYTES = 12  # a pixel, with the copies that turning and flattening make
 
 
 @dataclass(frozen=True)
@@ -74,18 +76,24 @@ def _load(source: Any, index: int) -> Picture:
 
 
 def _flatten(image: "Image.Image") -> Picture:
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     width, height = image.size
     if not 0 < width * height <= MAX_PIXELS:
         raise ValueError(f"it is {width}x{height}; the limit is {MAX_PIXELS:,} pixels")
     if max(image.size) > MAX_ASPECT * min(image.size):
         raise ValueError(f"it is {width}x{height}; the limit of its sides' ratio is {MAX_ASPECT}")
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # a plain conversion would clip nearly all of it to white
-        image = image.convert("I").point(lambda value: value / 257)
+    if width * height > 16 * CAP_PIXELS and width * height * _PEAK_BYTES > available_memory():
+        raise ValueError(f"it is {width}x{height}, and too little memory is free to decode it")
+    image.load()  # a TIFF turns itself upright here
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # or it would be copied for nothing
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.getextrema()[1] > 255):  # type: ignore[operator]
+        image = image.convert("I").point(lambda value: value / 257)  # else it is clipped to white
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", layer.size, "white")
+        image.paste(layer, mask=layer)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if width * height > CAP_PIXELS:

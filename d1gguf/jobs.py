@@ -7,7 +7,7 @@ from typing import Protocol
 
 from . import prompt
 from .errors import ModelError, RequestTooLarge
-from .images import Picture, load_pictures
+from .images import Picture
 from .schema import MAX_PATH_TOKENS, Choice, Question, Request, rotated
 from .steps import Tokens
 from .tree import shared_length
@@ -64,11 +64,13 @@ class JobBuilder:
         return tokens[0] if len(tokens) == 1 else None
 
     def build(self, request: Request) -> Job:
-        """Gives the ids of each whole prompt: text is only split where no token can span."""
+        """The ids of each whole prompt: text is split only where no token can span.
+
+        The request's pictures must be decoded already.
+        """
         tokenize = self._vocabulary.tokenize
-        head, carried, pictures = self._open, prompt.USER, []
-        for picture in load_pictures(request.images):
-            pictures.append(picture)
+        head, carried, pictures = self._open, prompt.USER, request.images
+        for picture in pictures:
             head, carried = head + tokenize(carried) + self._picture_tokens(picture), ""
             _check_length(len(head), 0)
         pictures_end = len(head) if pictures else 0

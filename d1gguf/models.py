@@ -3,14 +3,13 @@
 import hashlib
 import json
 import os
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from .errors import ModelError
+from .notices import say_once
 
 DEFAULT_MODEL = "Q4_K_M"
 DEFAULT_PROJECTOR = "BF16"
@@ -120,7 +119,7 @@ def _download(file: LockedFile) -> Path:
 
     say_once(LICENCE_NOTICE)
     size = f" ({file.size / 1e6:,.0f} MB)" if file.size and file.size > 1e6 else ""
-    print(f"Downloading {file.name}{size} from {file.repo}", file=sys.stderr)
+    say_once(f"Downloading {file.name}{size} from {file.repo}")
     try:
         return Path(hf_hub_download(file.repo, file.name, revision=file.revision))
     except Exception as error:  # the hub's, its HTTP client's and the disk's have no common base
@@ -148,8 +147,3 @@ def sha256_of(path: Path) -> str:
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(json.dumps([*stamp, digest.hexdigest()]))
     return digest.hexdigest()
-
-
-@cache
-def say_once(notice: str) -> None:
-    print(notice, file=sys.stderr)

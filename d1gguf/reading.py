@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from base64 import b64decode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -13,15 +13,16 @@ from .errors import InvalidRequest
 from .schema import Question, Request, fold_keys, parse_questions, parse_request, unique_keys
 
 STDIN = Path("-")
+_PICTURE_FIELDS = ("image", "picture", "photo", "file", "asset", "image_url")
 MAX_DOCUMENT_CHARACTERS = 64 << 20
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
+def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
     """UTF-8, with or without a BOM. Anything else is an error that says how to save the file."""
     try:
         source = sys.stdin.fileno() if path == STDIN else path
-        with open(source, encoding="utf-8-sig", newline=newline, closefd=path != STDIN) as stream:
+        with open(source, encoding="utf-8-sig", errors=errors, closefd=path != STDIN) as stream:
             yield stream
     except UnicodeDecodeError:
         raise InvalidRequest(f"{path} is not UTF-8 text; save it as UTF-8") from None
@@ -35,8 +36,8 @@ def read_text(path: Path) -> str:
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    with open_text(path) as stream:
+    """The lines that are not blank, with their numbers. `parse_json` refuses any not UTF-8."""
+    with open_text(path, "surrogateescape") as stream:
         lines = iter(lambda: stream.readline(MAX_DOCUMENT_CHARACTERS + 1), "")
         for number, line in enumerate(lines, 1):
             if _within_limit(line, f"{path} line {number}").strip():
@@ -51,9 +52,13 @@ def _within_limit(text: str, name: object) -> str:
 
 def parse_json(text: str | bytes) -> Any:
     try:
+        if isinstance(text, str):
+            text.encode()
         return json.loads(text, object_pairs_hook=unique_keys)
     except InvalidRequest:
         raise
+    except UnicodeError:
+        raise InvalidRequest("not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InvalidRequest(f"not valid JSON: {error}") from None
     except RecursionError:
@@ -121,9 +126,15 @@ def request_fields(document: Any) -> dict[str, Any]:
     fields = fold_keys(document)
     if "state" not in fields and not fields.get("images"):
         raise InvalidRequest("is missing; write null if there is none", ["state"])
-    if near := sorted(fields.keys() & {"image", "picture", "pictures", "files", "assets"}):
-        raise InvalidRequest("pictures go in a list named `images`", near[:1])
+    refuse_stray_pictures(fields, known=["images", "file"])  # cases often name their source file
     return fields
+
+
+def refuse_stray_pictures(fields: Iterable[str], known: Sequence[str]) -> None:
+    """Unknown fields are ignored, but a request must never be answered without its picture."""
+    for name in fields:
+        if name not in known and name.lower().removesuffix("s") in _PICTURE_FIELDS:
+            raise InvalidRequest("pictures go in a list named `images`", [name])
 
 
 def request_from(fields: Mapping[str, Any], folder: Path) -> Request:

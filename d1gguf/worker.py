@@ -14,6 +14,7 @@ from .executor import Executor, Outcome
 from .jobs import Job
 from .steps import MAX_PASS_TOKENS
 
+CLOSED = "this model has been closed"
 GROUP_TOKENS = 2048  # grouping more than this fills passes no better and delays the first answer
 
 
@@ -35,11 +36,16 @@ class Worker:
         self._thread = threading.Thread(target=self._serve, name="d1gguf", daemon=True)
         self._thread.start()
 
+    def check_usable(self) -> None:
+        if self._closed:
+            raise EngineError(CLOSED)
+        if not self._thread.is_alive():  # threads do not survive a fork
+            raise EngineError("this model was loaded in another process; load one in each")
+
     def submit(self, jobs: Sequence[Job]) -> Future[list[Outcome]]:
         task = Task(jobs, sum(job.size for job in jobs))
         with self._changed:
-            if self._closed:
-                raise EngineError("this model has been closed")
+            self.check_usable()
             self._waiting.append(task)
             self._changed.notify()
         return task.future
@@ -54,7 +60,7 @@ class Worker:
         with self._changed:
             self._closed = True
             for group in (self._waiting, *self._running):
-                _fail(group, EngineError("this model has been closed"))
+                _fail(group, EngineError(CLOSED))
             self.interrupt()
             self._changed.notify()
         if threading.current_thread() is not self._thread:
@@ -79,17 +85,26 @@ class Worker:
                     group.append(task)
                     room -= task.size
             self._waiting = [t for t in self._waiting if not (t.future.done() or t in group)]
-            if not group:
-                return
+        if group:
+            self._attempt(group)
+
+    def _attempt(self, group: list[Task]) -> None:
+        with self._changed:
             self._running.append(group)
+            self._executor.model.stop.set(False)  # it was meant for another group
         try:
             self._run(group)
+            return
         except Exception as error:
-            _fail(group, error)
+            if len(group) == 1 or self._closed:
+                _fail(group, error)
         finally:
             with self._changed:
                 self._running.pop()
                 self._executor.model.stop.set(False)
+        for task in group:  # one request's fault must not fail its neighbours
+            if not task.future.done():
+                self._attempt([task])
 
     def _run(self, group: list[Task]) -> None:
         outcomes: list[Outcome] = []
@@ -98,6 +113,8 @@ class Worker:
             for left in passes:
                 if len(self._running) == 1 and left > MAX_PASS_TOKENS:
                     self._run_waiting(min(GROUP_TOKENS, left // 2))
+                if self._closed:  # perhaps while this group was in neither list
+                    raise EngineError(CLOSED)
                 if left and all(task.future.done() for task in group):
                     return
         for task in group:

@@ -140,13 +140,52 @@ def test_unreadable_files_name_the_cause(tmp_path, content, name, message):
 def test_unquoted_separators_never_lose_text_silently(tmp_path):
     one_column = saved(tmp_path, "text\nhello, world\nlate, again\n")
     assert read(one_column, state_columns=["text"]) == [(1, "hello, world"), (2, "late, again")]
-    with pytest.raises(InvalidRequest, match="first row has fewer cells"):
+    with pytest.raises(InvalidRequest, match="cannot tell which row is the header"):
         read(one_column)
     lines = ["hello, world", "fine", "late, again, and again", "so, there"]
     varied = saved(tmp_path, "\n".join(["text", *lines]))
     assert [state for _, state in read(varied)] == [state_text({"text": line}) for line in lines]
     ragged = saved(tmp_path, "id,text\n1,fine\n2,late, again\n3,fine\n")
     assert read(ragged)[1] == ("2", "the row has 3 cells and the header 2")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,text,\n1,late,vip\n2,lost,vip\n",
+        "Export,2026-01-01\nid,text\n1,late\n",
+        "1,late\n2,lost\n",
+    ],
+)
+def test_a_doubtful_header_is_not_guessed(tmp_path, content):
+    with pytest.raises(InvalidRequest, match="cannot tell which row is the header"):
+        read(saved(tmp_path, content))
+    if "text" in content:
+        assert read(saved(tmp_path, content), state_columns=["text"])[0] == ("1", "late")
+
+
+def test_stray_quotes_do_not_merge_rows(tmp_path):
+    with pytest.raises(InvalidRequest, match="line 2: a quoted cell has swallowed"):
+        read(saved(tmp_path, 'id\ttext\n1\t"Great\n2\tlate\n3\tmy TV is 55"\n', "in.tsv"))
+
+
+def test_one_line_in_another_encoding_is_one_bad_row(tmp_path):
+    rows = read(saved(tmp_path, b'"fine"\n"caf\xe9"\n', "in.jsonl"))
+    assert rows == [(1, "fine"), (2, "line 2: not UTF-8 text; save it as UTF-8")]
+
+
+def test_a_request_with_fields_of_its_own_keeps_its_pictures(tmp_path):
+    path = write_lines(tmp_path / "in.jsonl", [{"state": "a", "images": ["b.png"], "from": "web"}])
+    [row] = Source(path, "jsonl", ASKED).rows()
+    assert (row.request.state, len(row.request.images)) == ("a", 1)
+
+
+def test_a_folder_is_listed_once(tmp_path):
+    saved(tmp_path, "hi", "b.txt")
+    source = Source(tmp_path, "folder", ASKED)
+    first = list(source.rows())
+    saved(tmp_path, "new", "a.txt")
+    assert list(source.rows()) == first
 
 
 def test_yaml_words_stay_words(tmp_path):

@@ -103,11 +103,55 @@ def test_a_picture_is_encoded_once_and_matched_by_its_pixels():
         assert encode.call_count == 2
 
 
-def test_trunks_skip_the_top_layers(demo):
-    context = Context(demo.executor.model, 256)
-    context.evaluate([Lane(0, 0, (5,) * 20, ())], True, None)
-    assert context.early_exit.taken
-    context.close()
+def test_trunks_skip_the_top_layers():
+    with D1.load("demo", device="cpu") as model:
+        evaluate, skipped = Context.evaluate, []
+
+        def watched(context, *arguments):
+            rows = evaluate(context, *arguments)
+            skipped.append(context.early_exit.taken)
+            return rows
+
+        with patch.object(Context, "evaluate", watched):
+            model.system_one(text(100), QUESTIONS)
+    assert skipped[0] and not skipped[-1]
+
+
+def test_one_requests_failure_spares_those_grouped_with_it(f32, alone):
+    with f32.load() as model, patch.object(Projector, "encode", side_effect=EngineError("broken")):
+        jobs = [model.prepare(parse_request("ok", QUESTIONS, p)) for p in ([noise((9, 9))], [])]
+        with model._worker._changed:  # so that both are waiting when it looks
+            bad, good = [model.submit([job]) for job in jobs]
+        assert str(bad.exception()) == "broken"
+        assert_same(model.reply(jobs[1], good.result()[0]), alone("ok", QUESTIONS))
+
+
+def test_a_stop_meant_for_a_long_request_spares_the_one_overtaking_it(f32, alone):
+    evaluate, short = Context.evaluate, []
+
+    def interrupted_too_late(context, *arguments):
+        rows = evaluate(context, *arguments)
+        if not short:
+            short.append(model.submit([job]))
+            model.executor.model.stop.set(True)
+        return rows
+
+    with f32.load() as model, patch.object(Context, "evaluate", interrupted_too_late):
+        job = model.prepare(parse_request("ok", QUESTIONS))
+        model.system_one(text(2000), {"q": Q})
+        assert_same(model.reply(job, short[0].result()[0]), alone("ok", QUESTIONS))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_an_error_and_does_not_hang():
+    program = (
+        "import d1gguf, os, signal; m = d1gguf.D1.load('demo')\n"
+        f"if os.fork(): os.wait()\nelse: signal.alarm(60); m.system_one('x', {QUESTIONS})"
+    )
+    assert (
+        b"another process"
+        in subprocess.run([sys.executable, "-c", program], capture_output=True).stderr
+    )
 
 
 def test_misuse_of_a_context_raises_instead_of_aborting(demo):
@@ -137,7 +181,7 @@ def test_the_longest_path_works_and_is_not_paid_for_afterwards():
         with pytest.raises(RequestTooLarge, match="32,769 in all, over the limit of 32,768"):
             model.system_one("the" + " the" * (spare + 1), {"q": Q})
         model.system_one("short", {"q": Q})
-        assert [context.cells for context in model.executor.idle_contexts] == [4096]
+        assert model.executor.idle_context.cells == 4096
 
 
 def test_memory_levels_off_over_many_states():

@@ -41,6 +41,11 @@ TEXT_CASES = [
 PICTURE_SIZES = [(384, 384), (200, 120), (640, 480), (1280, 720)]
 
 
+def held_sequences(context):
+    """As llama.cpp itself reports them."""
+    return [s for s in range(64) if llama_cpp.llama_memory_seq_pos_max(context._memory, s) >= 0]
+
+
 @settings(max_examples=40)
 @given(st.lists(requests, min_size=1, max_size=4))
 def test_a_tree_answers_as_each_question_alone(exact, alone, batch):
@@ -67,7 +72,7 @@ def test_hits_evictions_and_failures_change_nothing_and_leak_nothing(f32, alone,
                 assert failing_pass is not None
                 reply = model.system_one(*request)
             assert_same(reply, alone(*request))
-            assert [context.held() for context in model.executor.idle_contexts] == [[]]
+            assert held_sequences(model.executor.idle_context) == []
             assert model.executor.cache.used <= 700_000
 
 

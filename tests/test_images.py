@@ -59,6 +59,7 @@ def test_transparency_is_white_and_sixteen_bits_are_scaled():
     assert load(Image.new("RGBA", (1, 1))).rgb == b"\xff\xff\xff"
     assert load(encoded(Image.new("P", (1, 1)), transparency=0)).rgb == b"\xff\xff\xff"
     assert load(encoded(Image.new("I;16", (1, 1), 0x8080))).rgb == b"\x80\x80\x80"
+    assert load(b"P5 1 1 65535 \x80\x80").rgb == b"\x80\x80\x80"
 
 
 @pytest.mark.parametrize(

@@ -19,16 +19,21 @@ TOLERANCE = {"Q4_K_M": 0.2, "Q8_0": 0.05, "BF16": 0.03}
 @pytest.mark.skipif(not NAME, reason="needs the official weights; set D1GGUF_TEST_OFFICIAL")
 def test_text_cases_match_the_recorded_ids_and_probabilities(shared):
     cases = json.loads((shared / "recorded-outputs.json").read_text("utf-8"))["cases"]
+    counts = {case["name"]: case.get("input_tokens_reference") for case in cases}
+    compared = 0
     with D1.load(NAME) as model:
         for case in (case for case in cases if not case["images"]):
             job = model.prepare(parse_request(case["state"], case["questions"]))
             [reply] = model.evaluate([job])
-            assert job.size == (case.get("input_tokens_reference") or job.size)
+            assert counts[case["name"]] in (None, job.size)
             for asked, branch in zip(job.asked, job.branches, strict=True):
                 row = case["rows"][asked.name]
                 ids = hashlib.sha256(np.array(job.trunk + branch, "<i4").tobytes()).hexdigest()
-                assert ids == row.get("ids_sha256", ids)
+                if "ids_sha256" in row:
+                    assert ids == row["ids_sha256"]
+                    compared += 1
                 assert [list(forms.values()) for forms in asked.body.forms] == row["groups"]
                 recorded = next(p for run, p in row["probabilities"].items() if "torch" in run)
                 found = list(distribution(reply["answers"][asked.name]).values())
                 assert found == pytest.approx(recorded, abs=TOLERANCE[NAME])
+    assert compared >= 7

@@ -156,6 +156,12 @@ def test_labels_as_people_write_them(tmp_path):
         assert case.labels == {"refund": 1, "team": 2, "urgency": 1}
 
 
+def test_star_ratings_are_read_as_written(tmp_path):
+    asked = {"q": {"type": "score", "criteria": ["1", "2", "3", "4", "5"]}}
+    rows = [{"state": "x", "questions": asked, "expected": {"q": stars}} for stars in ("1", 4, 5)]
+    assert [case.labels["q"] for case in read_cases(write_lines(tmp_path / "c", rows))] == [0, 3, 4]
+
+
 def test_eval_on_held_out_cases(run):
     result = run_eval(BUILT_IN, "demo", reorder=True)
     assert result["labelled"]["accuracy"] > 0.95

@@ -94,6 +94,17 @@ REFUSED = {
     "questions": (422, {"json": {**BODY, "questions": {str(n): Q for n in range(1025)}}}),
     "tokens": (400, {"json": {**BODY, "state": " the" * 33_000}}),
     "surrogate": (422, {"content": rb'{"state": 1, "questions": {"\ud800": {}}}'}),
+    "deep questions": (
+        422,
+        {
+            "json": {
+                **BODY,
+                "questions": json.loads("[" * 600 + "]" * 600),
+                "assets": {"a": {"type": "image", "data_base64": BASE64}},
+            }
+        },
+    ),
+    "misnamed picture": (422, {"json": {**BODY, "Images": [BASE64]}}),
     "a path": (422, {"json": {**BODY, "images": [__file__]}}),
     "a URL": (422, {"json": {**BODY, "images": ["http://127.0.0.1/a.png"]}}),
     "no picture": (422, {"json": {**BODY, "images": ["aGk="]}}),

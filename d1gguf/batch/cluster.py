@@ -6,7 +6,6 @@ import pickle
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -14,14 +13,13 @@ from unittest.mock import patch
 from .. import hardware, models
 from ..calibration import Calibration
 from ..errors import EngineError, InvalidRequest, ModelError
-from ..images import with_pictures_decoded
 from ..schema import Request
 from .records import Record, Settings, decide_rows
 from .rows import Row
 
 LOCAL = "local"
 RETRIES = 2
-PARCEL_ROWS = 64
+PARCEL_ROWS, PARCEL_BYTES = 64, 2 << 20
 # The driver reads the input, so only it needs the files. It holds this much at a time.
 WINDOW_PARCELS, WINDOW_BYTES = 512, 256 << 20
 
@@ -35,7 +33,8 @@ class Decider:
             raise ModelError(f"{self._model.files.model} differs between the cluster's machines")
 
     def __call__(self, item: dict[str, bytes]) -> dict[str, bytes]:
-        records = decide_rows(self._model, pickle.loads(item["parcel"]), self._settings)
+        rows = map(pickle.loads, pickle.loads(item["parcel"]))
+        records = decide_rows(self._model, rows, self._settings)
         return {"parcel": pickle.dumps(list(records))}
 
 
@@ -110,25 +109,30 @@ def _plan_actors(ray: Any, asked: int | None, arguments: dict[str, Any]) -> tupl
 
 
 def _windows(rows: Iterator[Row]) -> Iterator[list[dict[str, bytes]]]:
-    window: list[dict[str, bytes]] = []
-    size = 0
-    for first in rows:
-        parcel = pickle.dumps(list(map(_portable, chain([first], islice(rows, PARCEL_ROWS - 1)))))
-        window.append({"parcel": parcel})
-        size += len(parcel)
-        if len(window) == WINDOW_PARCELS or size > WINDOW_BYTES:
-            yield window
-            window, size = [], 0
-    if window:
-        yield window
+    packed = (pickle.dumps(_portable(row)) for row in rows)
+    parcels = map(pickle.dumps, _bundles(packed, PARCEL_ROWS, PARCEL_BYTES))
+    for window in _bundles(parcels, WINDOW_PARCELS, WINDOW_BYTES):
+        yield [{"parcel": parcel} for parcel in window]
+
+
+def _bundles(items: Iterator[bytes], count: int, size: int) -> Iterator[list[bytes]]:
+    bundle: list[bytes] = []
+    for item in items:
+        bundle.append(item)
+        if len(bundle) == count or sum(map(len, bundle)) > size:
+            yield bundle
+            bundle = []
+    if bundle:
+        yield bundle
 
 
 def _portable(row: Row) -> Row:
-    """The row with its pictures decoded here, where their paths mean something."""
+    """The row with its picture files read here, where their paths mean something."""
     request = row.request
     if isinstance(request, Request):
         try:
-            request = with_pictures_decoded(request)
-        except InvalidRequest as error:
-            request = error
+            images = (i.read_bytes() if isinstance(i, Path) else i for i in request.images)
+            request = replace(request, images=tuple(images))
+        except (OSError, ValueError) as error:
+            request = InvalidRequest(f"a picture cannot be read: {error}")
     return Row(row.id, {}, request)

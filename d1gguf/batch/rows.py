@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ FORMATS = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xlsm", "parquet")
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
 TEXT_SUFFIXES = {".txt", ".md", ".eml", ".log", ".json"}
 _FOLDER_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
-_REQUEST_FIELDS = {"id", "state", "images", "expected", "labels", "tags", "model"}
+_REQUEST_FIELDS = {"id", "state", "questions", "images", "expected", "labels", "tags", "model"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Source:
 
     def rows(self) -> Iterator[Row]:
         if self.format == "folder":
-            return map(self._file_row, self._files())
+            return map(self._file_row, self._files)
         if self.format in ("jsonl", "ndjson"):
             lines = enumerate(reading.numbered_lines(self.path), 1)
             return (self._line_row(number, *line) for number, line in lines)
@@ -95,7 +96,8 @@ class Source:
         record = value if isinstance(value, dict) else {"state": value}
         keys = set(map(column_key, record))
         # A record of an address also has a `state`, so other fields make it no request.
-        is_request = keys & {"state", "images"} and ("questions" in keys or keys <= _REQUEST_FIELDS)
+        complete = "state" in keys and keys & {"questions", "images"}
+        is_request = complete or (keys & {"state", "images"} and keys <= _REQUEST_FIELDS)
         if self.state_columns or self.image_columns or not is_request:
             return self._record_row(number, record)
         cells = {key: item for key, item in record.items() if column_key(key) != "questions"}
@@ -114,7 +116,8 @@ class Source:
                 [names[_require_column(name, names, "the row")] for name in wanted]
                 for wanted in (self.state_columns, self.image_columns)
             )
-            images = [self._picture(record[name]) for name in pictures if record[name]]
+            cells = (record[n] if isinstance(record[n], list) else [record[n]] for n in pictures)
+            images = [self._picture(cell) for listed in cells for cell in listed if cell]
             columns = chosen or [n for n in record if n not in (names.get("id"), *pictures)]
             state: Any = {name: _plain(record[name]) for name in columns}
             if all(value is None or not str(value).strip() for value in state.values()):
@@ -137,20 +140,22 @@ class Source:
             raise InvalidRequest("the row has no questions, and --questions was not given")
         return parse_request(state, self.questions, images)
 
-    def _files(self) -> Iterator[Path]:
+    @cached_property
+    def _files(self) -> list[Path]:
+        """Listed once, so that every pass over a folder that is being filled sees the same rows."""
+
         def shown(names: Iterable[str]) -> list[str]:
             return sorted(n for n in names if n[0] != "." and n.lower() not in _FOLDER_LITTER)
 
         def fail(error: OSError) -> None:
             raise error
 
-        ours = str(self.output.resolve()) if self.output else None
+        paths: list[Path] = []
         for folder, subfolders, names in os.walk(self.path, onerror=fail):
             subfolders[:] = shown(subfolders)
-            paths = (Path(folder, name) for name in shown(names))
-            yield from (
-                path for path in paths if not (ours and str(path.resolve()).startswith(ours))
-            )
+            paths += (Path(folder, name) for name in shown(names))
+        ours = (str(self.output.resolve()),) if self.output else ()
+        return [path for path in paths if not str(path.resolve()).startswith(ours)]
 
     def _file_row(self, path: Path) -> Row:
         name, suffix = path.relative_to(self.path).as_posix(), path.suffix.lower()

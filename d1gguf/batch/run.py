@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import models
 from ..errors import D1Error, InvalidRequest
-from ..progress import track
+from ..notices import track
 from .journal import Journal
 from .records import Record, Settings, decide_rows
 from .rows import Row, Source

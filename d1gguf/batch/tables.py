@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest, require_extra
+from ..notices import say_once
 from ..reading import MAX_DOCUMENT_CHARACTERS, open_text
 from ..schema import unique_keys
 
 SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 UNNAMED = "column {}"
+_VALUE = re.compile(r"\s*-?\d[\d.,:/ T-]*")  # a number or a date
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 MAX_UNPACKED_BYTES = 4 << 30
@@ -69,6 +71,8 @@ def _delimited_rows(path: Path, separator: str) -> Any:
         line = 1
         try:
             for row in reader:
+                if separator == "\t" and any(_holds_rows(cell, len(row)) for cell in row):
+                    raise csv.Error("a quoted cell has swallowed the rows after it")
                 if any(map(str.strip, row)):
                     yield row
                 line = reader.line_num + 1
@@ -76,6 +80,11 @@ def _delimited_rows(path: Path, separator: str) -> Any:
             raise InvalidRequest(
                 f"{path} line {line}: {error}; check its quotation marks"
             ) from None
+
+
+def _holds_rows(cell: str, width: int) -> bool:
+    """Many programs write TSV with no quoting, so a quotation mark there may be only text."""
+    return cell.count("\t") == cell.count("\n") * (width - 1) > 0
 
 
 def read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
@@ -153,18 +162,33 @@ def _table(path: Path, rows: Iterator[Cells], wanted: Sequence[str]) -> Table:
     if not sample:
         raise InvalidRequest(f"{path} is empty")
     start = _row_naming(sample, wanted)
+    guessed = start is None
     if start is None:
-        [(width, _)] = Counter(map(_used_width, sample[::-1])).most_common(1)
-        # A header covers the rows below it, and a title does not.
-        wide = (i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if _covers(row, width))
-        start = next(wide, 0)
-        if start and _is_prose(sample[start]):
-            raise InvalidRequest(
-                f"{path}: the first row has fewer cells than the rows below it. Remove it if it is "
-                "a title, or put quotation marks around cells that contain the separator"
-            )
-    width = _used_width(sample[start])
-    return Table(_checked_header(path, sample[start][:width]), chain(sample[start + 1 :], rows))
+        start = _guess_header(path, sample)
+    # Columns at the end may have cells but no name.
+    width = min(len(sample[start]), max(map(_used_width, sample[start:])))
+    header = _checked_header(path, sample[start][:width])
+    if guessed:
+        say_once(f"Reading {path.name} with the columns: {', '.join(header)[:200]}")
+    return Table(header, chain(sample[start + 1 :], rows))
+
+
+def _guess_header(path: Path, sample: list[Cells]) -> int:
+    """The first row that spans the table, if it reads as names and those above it as titles."""
+    [(width, _)] = Counter(map(_used_width, sample[::-1])).most_common(1)
+    start = next((i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if _covers(row, width)), 0)
+    above = [[cell for cell in row if cell.strip()] for row in sample[:start]]
+    titled = all(len(cells) == 1 or cells[0].endswith(":") for cells in above)
+    names = not any(map(_VALUE.fullmatch, sample[start])) and not (
+        start and _is_prose(sample[start])
+    )
+    if not (titled and names):
+        raise InvalidRequest(
+            f"{path}: cannot tell which row is the header. Name a column with --state-column, or "
+            "make the first row name every column and put quotation marks around cells that "
+            "contain the separator"
+        )
+    return start
 
 
 def _row_naming(sample: Iterable[Cells], wanted: Sequence[str]) -> int | None:

@@ -22,7 +22,7 @@ def bench(
 ) -> None:
     """Time this machine and model: latency, decisions a second and memory."""
     from ..bench import time_workload
-    from ..progress import track
+    from ..notices import track
 
     if unknown := set(workload or []) - set(SHAPES):
         raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")

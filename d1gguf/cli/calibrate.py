@@ -22,4 +22,4 @@ def calibrate(
     if as_json:
         print_json(result)
     else:
-        show([*describe(result), f"\nUse it with --calibration {output}"])
+        show([*describe(result), f"\nWrote {output}, for --calibration."])

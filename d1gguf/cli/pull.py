@@ -1,4 +1,5 @@
 from .. import models
+from ..notices import say_once
 from .options import ModelOptions, with_model_options
 
 
@@ -7,5 +8,5 @@ def pull(options: ModelOptions) -> None:
     """Download and verify a model and its projector, and print where they are."""
     files = models.resolve(options.model, options.mmproj)
     if models.official(options.model):
-        models.say_once(models.LICENCE_NOTICE)
+        say_once(models.LICENCE_NOTICE)
     print(*filter(None, [files.model, files.projector]), sep="\n")

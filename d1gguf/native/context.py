@@ -137,11 +137,6 @@ class Context:
             llama_cpp.llama_batch_ext_set_pos(self._batch, index, at)
         return int(index) - len(lane.tokens) + 1
 
-    def held(self) -> list[int]:
-        """The sequences that llama.cpp itself says are in use."""
-        last_position = llama_cpp.llama_memory_seq_pos_max
-        return [s for s in range(MAX_SEQUENCES) if last_position(self._memory, s) >= 0]
-
     def _claim(self, sequence: int, length: int) -> None:
         if sequence in self.lengths or not 0 <= sequence < MAX_SEQUENCES:
             raise EngineError(f"sequence {sequence} is not free")

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -64,15 +65,17 @@ def _parse_case(document: Any, line: int, folder: Path) -> Case:
 
 
 def _option_index(question: Question, answer: Any, name: str) -> int:
-    labels = option_labels(question)
     text = f"{answer:g}" if isinstance(answer, float) else str(answer)
-    if text in labels:
-        return labels.index(text)
-    folded = text.strip().lower()
-    if isinstance(question, Noul) and folded in _SIDES:
-        return _SIDES[folded]
-    for spellings in (labels, question.criteria if isinstance(question, Score) else []):
-        found = [i for i, other in enumerate(spellings) if str(other).strip().lower() == folded]
+    if isinstance(question, Noul) and text.strip().lower() in _SIDES:
+        return _SIDES[text.strip().lower()]
+    namings = [option_labels(question)]
+    if isinstance(question, Score):
+        levels = [str(level) for level in question.criteria]
+        # On a scale of "1" to "5", the label 4 means the level that reads so, not the fifth.
+        namings = [levels] if any(map(str.isdigit, levels)) else [levels, *namings]
+    for names, spell in product(namings, (str, lambda name: name.strip().lower())):
+        found = [index for index, other in enumerate(names) if spell(other) == spell(text)]
         if len(found) == 1:
             return found[0]
-    raise InvalidRequest(f"{answer!r} is not one of {', '.join(labels)[:200]}", ["expected", name])
+    options = ", ".join(namings[0])[:200]
+    raise InvalidRequest(f"{answer!r} is not one of {options}", ["expected", name])

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from .. import formats, models, reading
 from ..errors import InvalidRequest, ModelError, require_extra
-from ..progress import track
+from ..notices import track
 from ..schema import validated
 from .cases import Case
 from .results import Result

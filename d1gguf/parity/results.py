@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import InvalidRequest
-from ..progress import track
+from ..notices import track
 from ..prompt import IMAGE, Body
 from ..readout import distribution
 from .cases import Case

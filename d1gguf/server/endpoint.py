@@ -34,8 +34,7 @@ class Endpoint:
         try:
             self._hold(ticket, 0)
             job = await self._prepare(request, ticket)
-            pictures = [*job.request.images, *(picture.rgb for picture in job.pictures)]
-            self._hold(ticket, sum(map(len, pictures)) + 64 * job.size)
+            self._hold(ticket, sum(len(picture.rgb) for picture in job.pictures) + 64 * job.size)
             outcome = await self._evaluate(request, job)
         finally:
             self._held.pop(ticket, None)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..errors import InvalidRequest
-from ..reading import decode_base64
+from ..reading import decode_base64, refuse_stray_pictures
 from ..schema import MAX_IMAGES, Reply, Request, check_content, parse_request
 
 MAX_QUESTIONS = 1024
@@ -17,6 +17,7 @@ def parse(document: Any, parts: dict[str, bytes]) -> Request:
         raise InvalidRequest("expected a JSON object")
     if "state" not in document:
         raise InvalidRequest("is required; it may be null", ["state"])
+    refuse_stray_pictures(document, known=["images", "files", "assets"])
     state, chat_images = _take_chat_images(document["state"])
     questions = _questions(document.get("questions"))
     check_content(state, ["state"])
@@ -33,11 +34,11 @@ def parse(document: Any, parts: dict[str, bytes]) -> Request:
 
 
 def _questions(questions: Any) -> Any:
+    check_content(questions, ["questions"])
     if not isinstance(questions, dict):
         return questions
     if len(questions) > MAX_QUESTIONS:
         raise InvalidRequest(f"{len(questions)} given; the limit is {MAX_QUESTIONS}", ["questions"])
-    check_content(questions, ["questions"])
     for name, question in questions.items():
         if not isinstance(question, dict) or "type" not in question:
             raise InvalidRequest("is required", ["questions", name, "type"])
