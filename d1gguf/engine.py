@@ -42,7 +42,9 @@ class Runtime:
     llama_cpp_python: str
 
     def __str__(self) -> str:
-        return f"{self.device}, {self.kernel} kernel, {self.threads} threads"
+        return (
+            f"{self.device}, {self.kernel} kernel, {self.threads} thread{'s' * (self.threads > 1)}"
+        )
 
 
 class D1:
@@ -128,8 +130,8 @@ class D1:
 
     def decide_iter(self, states: Iterable[Any], schema: type[M]) -> Iterator[Decision[M]]:
         """Like `decide` for each state, lazily, in constant memory."""
-        if isinstance(states, str | bytes | dict):
-            raise InvalidRequest("decide_iter takes many states; for one, use decide")
+        if isinstance(states, str | bytes | dict) or hasattr(states, "columns"):
+            raise InvalidRequest("decide_iter takes many states, such as a list or one column")
         form = Form(schema)
         return map(form.fill, self.system_one_iter((state, form.questions) for state in states))
 

@@ -13,19 +13,20 @@ from .errors import InvalidRequest
 from .schema import Question, Request, fold_keys, parse_questions, parse_request, unique_keys
 
 STDIN = Path("-")
+UTF_8 = "utf-8-sig"  # with or without a BOM
 _PICTURE_FIELDS = ("image", "picture", "photo", "file", "asset", "image_url")
 MAX_DOCUMENT_CHARACTERS = 64 << 20
 
 
 @contextmanager
-def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
-    """UTF-8, with or without a BOM. Anything else is an error that says how to save the file."""
+def open_text(path: Path, encoding: str = UTF_8, errors: str = "strict") -> Iterator[IO[str]]:
     try:
         source = sys.stdin.fileno() if path == STDIN else path
-        with open(source, encoding="utf-8-sig", errors=errors, closefd=path != STDIN) as stream:
+        with open(source, encoding=encoding, errors=errors, closefd=path != STDIN) as stream:
             yield stream
-    except UnicodeDecodeError:
-        raise InvalidRequest(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except UnicodeError:
+        name = "UTF-8" if encoding == UTF_8 else encoding
+        raise InvalidRequest(f"{path} is not {name} text; save it as UTF-8") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
 
@@ -37,7 +38,7 @@ def read_text(path: Path) -> str:
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers. `parse_json` refuses any not UTF-8."""
-    with open_text(path, "surrogateescape") as stream:
+    with open_text(path, errors="surrogateescape") as stream:
         lines = iter(lambda: stream.readline(MAX_DOCUMENT_CHARACTERS + 1), "")
         for number, line in enumerate(lines, 1):
             if _within_limit(line, f"{path} line {number}").strip():
@@ -130,10 +131,14 @@ def request_fields(document: Any) -> dict[str, Any]:
     return fields
 
 
+def names_pictures(field: str) -> bool:
+    return field.lower().removesuffix("s") in _PICTURE_FIELDS
+
+
 def refuse_stray_pictures(fields: Iterable[str], known: Sequence[str]) -> None:
     """Unknown fields are ignored, but a request must never be answered without its picture."""
     for name in fields:
-        if name not in known and name.lower().removesuffix("s") in _PICTURE_FIELDS:
+        if name not in known and names_pictures(name):
             raise InvalidRequest("pictures go in a list named `images`", [name])
 
 

@@ -1,6 +1,7 @@
 """Questions, requests, replies and limits: the one place that validates a request."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +30,9 @@ def _name_sides(criteria: Any) -> Any:
 
 
 def _describe_nothing(criteria: Any) -> Any:
-    if isinstance(criteria, list | tuple) and all(isinstance(label, str) for label in criteria):
+    if isinstance(criteria, list | tuple):
+        if not all(isinstance(label, str) for label in criteria):
+            raise ValueError("labels must be strings")
         return unique_keys((label, None) for label in criteria)
     return criteria
 
@@ -120,6 +123,8 @@ def state_text(state: Any) -> str | None:
     check_content(state, ["state"])
     if state is None or isinstance(state, str):
         return state
+    if isinstance(state, float) and math.isnan(state):
+        raise InvalidRequest("is NaN, as an empty cell is; pass None for no state", ["state"])
     try:
         return json.dumps(state, ensure_ascii=False, indent=2)
     except (TypeError, ValueError) as error:

@@ -119,7 +119,7 @@ def test_bad_rows_become_error_records(run, job):
     rows = ["fine", {"state": "x", "images": ["gone.png"]}, " the" * 33_000, {"text": " "}, "fine"]
     Path("in.jsonl").write_text("{broken\n" + write_lines(Path("in.jsonl"), rows).read_text())
     result = run(*job, "-o", "out.jsonl")
-    assert result.code == 1 and "6 rows, 4 with errors" in result.err
+    assert result.code == 1 and "rows 6, errors 4" in result.err
     errors = [record.get("error", "") for record in read_lines("out.jsonl")]
     assert errors[1] == errors[5] == ""
     for index, cause in {0: "line 1", 2: "gone.png", 3: "32,768", 4: "no text"}.items():
@@ -144,7 +144,11 @@ def test_csv_output_keeps_columns_marks_review_and_holds_no_formula(run, job, al
         for q in QUESTIONS
     }
     assert marks == {("true", True), ("false", False)}
-    assert "already has a column" in run("batch", "out.csv", *job[2:], "-o", "again.csv").err
+    Path("more.yaml").write_text("late: {type: noul, instructions: Is it late}")
+    assert run("batch", "out.csv", *job[2:], *flags, "-q", "more.yaml", "-o", "more.csv").code == 0
+    assert (
+        "already has a column" in run("batch", "out.csv", *job[2:], *flags, "-o", "again.csv").err
+    )
 
 
 def test_parquet_output_keeps_types(run, job):

@@ -146,7 +146,7 @@ def test_unquoted_separators_never_lose_text_silently(tmp_path):
     varied = saved(tmp_path, "\n".join(["text", *lines]))
     assert [state for _, state in read(varied)] == [state_text({"text": line}) for line in lines]
     ragged = saved(tmp_path, "id,text\n1,fine\n2,late, again\n3,fine\n")
-    assert read(ragged)[1] == ("2", "the row has 3 cells and the header 2")
+    assert read(ragged)[1] == ("2", "the row has 3 cells and the header 2; left over:  again")
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,22 @@ def test_a_doubtful_header_is_not_guessed(tmp_path, content):
         assert read(saved(tmp_path, content), state_columns=["text"])[0] == ("1", "late")
 
 
-def test_stray_quotes_do_not_merge_rows(tmp_path):
-    with pytest.raises(InvalidRequest, match="line 2: a quoted cell has swallowed"):
-        read(saved(tmp_path, 'id\ttext\n1\t"Great\n2\tlate\n3\tmy TV is 55"\n', "in.tsv"))
+@pytest.mark.parametrize("cells", [['"Great', "late", 'my TV is 55"'], ['"Best" app ever', "late"]])
+def test_quotation_marks_in_unquoted_tsv_are_text(tmp_path, cells):
+    content = "id\ttext\n" + "".join(f"x\t{cell}\n" for cell in cells)
+    rows = read(saved(tmp_path, content, "in.tsv"), state_columns=["text"])
+    assert [state for _, state in rows] == cells
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_by_name(tmp_path, encoding):
+    path = saved(tmp_path, "id;text\n1;é\n".encode(encoding))
+    assert read(path, state_columns=["text"], encoding=encoding) == [("1", "é")]
+
+
+def test_a_picture_column_is_not_read_as_text(tmp_path):
+    saved(tmp_path, b"", "a.png")
+    assert "--image-column" in read(saved(tmp_path, "id,photo\n1,a.png\n"))[0][1]
 
 
 def test_one_line_in_another_encoding_is_one_bad_row(tmp_path):

@@ -23,7 +23,7 @@ def test_json_from_stdin_is_the_apis_reply_and_nothing_else(f32, exact):
 
 
 def test_the_demo_says_that_it_is_a_toy():
-    command = [*COMMAND, "ask", "-m", "demo", "--noul", "Late?"]
+    command = [*COMMAND, "ask", "-m", "demo", "-s", "", "--noul", "Late?"]
     assert "It is not d1-3B" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
@@ -71,8 +71,19 @@ def test_a_bad_file_is_an_error_before_any_model_loads(run, tmp_path, content, m
 
 @pytest.mark.skipif(bool(library.gpus()), reason="this build has a GPU")
 def test_a_gpu_that_the_build_lacks_is_an_error(run):
-    result = run("ask", "-m", "demo", "--noul", "A?", "--device", "gpu")
+    result = run("ask", "-m", "demo", "-s", "", "--noul", "A?", "--device", "gpu")
     assert result.code == 2 and "CMAKE_ARGS" in result.err and "--no-cache-dir" in result.err
+
+
+def test_a_forgotten_state_is_an_error(run):
+    assert "give a state" in run("ask", "-m", "demo", "--noul", "Late?").err
+
+
+def test_labels_may_hold_equals_signs(run):
+    reply = json.loads(
+        run("ask", "-m", "demo", "-s", "", "--choice", "N? | <=5 | >=6", "--json").out
+    )
+    assert list(reply["answers"]["N?"]["probabilities"]) == ["<=5", ">=6"]
 
 
 def test_help_imports_nothing_heavy():

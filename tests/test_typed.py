@@ -2,6 +2,7 @@ import itertools
 from enum import Enum, IntEnum
 from typing import Annotated, Literal
 
+import pandas
 import pytest
 from pydantic import BaseModel, Field, create_model
 
@@ -42,6 +43,14 @@ def test_an_endless_input_is_read_lazily(demo):
     states = itertools.cycle([REFUND, "The app is frozen."])
     decisions = itertools.islice(demo.decide_iter(states, Ticket), 4)
     assert [decision.value.team for decision in decisions] == [Team.BILLING, Team.TECHNICAL] * 2
+
+
+def test_pandas_mistakes_are_refused(demo):
+    frame = pandas.DataFrame({"text": [REFUND, float("nan")]})
+    with pytest.raises(InvalidRequest, match="one column"):
+        demo.decide_iter(frame, Ticket)
+    with pytest.raises(InvalidRequest, match=r"requests\.1\.state: is NaN"):
+        list(demo.decide_iter(frame["text"], Ticket))
 
 
 @pytest.mark.parametrize("kind", [str, int, bool | None, list[Team]])

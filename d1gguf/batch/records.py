@@ -41,14 +41,14 @@ def decide_rows(model: "D1", rows: Iterable[Row], settings: Settings) -> Iterato
 def answer_columns(name: str, question: Question, review: bool) -> dict[str, type]:
     columns: dict[str, type] = {"answer": str, "probability": float}
     columns |= {"review": bool} if review else {}
-    columns |= {"score": float} if isinstance(question, Score) else {}
+    columns |= {"score": float, "level": str} if isinstance(question, Score) else {}
     columns |= {f"p.{label}": float for label in option_labels(question)}
     return {f"{name}.{part}": kind for part, kind in columns.items()}
 
 
 def flatten(record: Mapping[str, Any]) -> dict[str, Any]:
     """Values for the columns that `answer_columns` names; the writer picks those it has."""
-    cells = {ERROR_COLUMN: record.get("error")}
+    cells: dict[str, Any] = {}
     for name, answer in record.get("answers", {}).items():
         label, probability = top_option(answer)
         parts = {
@@ -56,6 +56,7 @@ def flatten(record: Mapping[str, Any]) -> dict[str, Any]:
             "probability": probability,
             "review": name in record.get("review", ()),
             "score": answer.get("score"),
+            "level": answer.get("legend", {}).get(label),
             **{f"p.{option}": share for option, share in distribution(answer).items()},
         }
         cells |= {f"{name}.{part}": value for part, value in parts.items()}

@@ -17,8 +17,8 @@ from .tables import column_key
 
 FORMATS = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xlsm", "parquet")
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
-TEXT_SUFFIXES = {".txt", ".md", ".eml", ".log", ".json"}
-_FOLDER_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+TEXT_SUFFIXES = {".txt", ".md", ".log", ".json"}
+_LITTER = ("thumbs.db", "desktop.ini", "__macosx", ".job.json")
 _REQUEST_FIELDS = {"id", "state", "questions", "images", "expected", "labels", "tags", "model"}
 
 
@@ -43,6 +43,7 @@ class Source:
     state_columns: Sequence[str] = ()
     image_columns: Sequence[str] = ()
     sheet: str | None = None
+    encoding: str = reading.UTF_8
     folder: Path = field(default_factory=Path)
     """Where relative picture paths start."""
     output: Path | None = None
@@ -67,7 +68,9 @@ class Source:
         elif self.format in ("xlsx", "xlsm"):
             table = tables.read_excel(self.path, wanted, self.sheet)
         else:
-            table = tables.read_delimited(self.path, wanted, "\t" if self.format == "tsv" else ",")
+            table = tables.read_delimited(
+                self.path, wanted, "\t" if self.format == "tsv" else ",", self.encoding
+            )
         keys = [column_key(name) for name in table.header]
         for name in wanted:
             _require_column(name, keys, self.path)
@@ -82,6 +85,7 @@ class Source:
             row = replace(row, cells=dict(zip(table.header, padded, strict=False)))
             if any(map(str.strip, cells[len(keys) :])):
                 problem = f"the row has {len(cells)} cells and the header {len(keys)}"
+                problem += f"; left over: {', '.join(cells[len(keys) :])}"
                 row = replace(row, request=InvalidRequest(problem))
             yield row
 
@@ -96,7 +100,9 @@ class Source:
         record = value if isinstance(value, dict) else {"state": value}
         keys = set(map(column_key, record))
         # A record of an address also has a `state`, so other fields make it no request.
-        complete = "state" in keys and keys & {"questions", "images"}
+        complete = "state" in keys and (
+            "questions" in keys or any(map(reading.names_pictures, keys - {"file"}))
+        )
         is_request = complete or (keys & {"state", "images"} and keys <= _REQUEST_FIELDS)
         if self.state_columns or self.image_columns or not is_request:
             return self._record_row(number, record)
@@ -120,6 +126,9 @@ class Source:
             images = [self._picture(cell) for listed in cells for cell in listed if cell]
             columns = chosen or [n for n in record if n not in (names.get("id"), *pictures)]
             state: Any = {name: _plain(record[name]) for name in columns}
+            if not chosen and (stray := [n for n in columns if self._is_picture(state[n])]):
+                advice = "pass it to --image-column, or choose the text with --state-column"
+                raise InvalidRequest(f"the column {stray[0]!r} names a picture; {advice}")
             if all(value is None or not str(value).strip() for value in state.values()):
                 state = None
             elif len(chosen) == 1:
@@ -127,6 +136,10 @@ class Source:
             return Row(_id_of(record, number), record, self._request(state, images))
         except InvalidRequest as error:
             return Row(_id_of(record, number), record, error)
+
+    def _is_picture(self, cell: Any) -> bool:
+        named = isinstance(cell, str) and cell.lower().endswith(tuple(PICTURE_SUFFIXES))
+        return named and os.path.isfile(self.folder / cell)  # noqa: PTH113 (it never raises)
 
     def _picture(self, cell: Any) -> bytes | Path:
         if isinstance(cell, dict):  # as Hugging Face data sets store pictures
@@ -145,7 +158,7 @@ class Source:
         """Listed once, so that every pass over a folder that is being filled sees the same rows."""
 
         def shown(names: Iterable[str]) -> list[str]:
-            return sorted(n for n in names if n[0] != "." and n.lower() not in _FOLDER_LITTER)
+            return sorted(n for n in names if n[0] != "." and not n.lower().endswith(_LITTER))
 
         def fail(error: OSError) -> None:
             raise error

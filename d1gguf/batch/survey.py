@@ -26,7 +26,7 @@ def survey(source: Source, tabular: bool, review: bool) -> Survey:
     digest = hashlib.sha256()
     kept: dict[str, None] = {}
     added: dict[str, type] = {}
-    count, last_questions = 0, None
+    count, last_questions, first_error = 0, None, None
     for row in source.rows():
         count += 1
         digest.update(ascii([row.id, row.cells]).encode())
@@ -39,6 +39,8 @@ def survey(source: Source, tabular: bool, review: bool) -> Survey:
                 digest.update((last_questions := questions).encode())
                 for name, question in request.questions.items() if tabular else ():
                     added |= answer_columns(name, question, review)
+        else:
+            first_error = first_error or request
         if tabular:
             kept |= dict.fromkeys(row.cells)
             if len(kept) + len(added) > MAX_COLUMNS:
@@ -47,9 +49,12 @@ def survey(source: Source, tabular: bool, review: bool) -> Survey:
                 )
     if not count:
         raise InvalidRequest(f"{source.path} has no rows")
-    added[ERROR_COLUMN] = str
+    if last_questions is None:
+        hint = "; if it is not JSON lines, pass --format" if source.format == "jsonl" else ""
+        raise InvalidRequest(f"no row can be used{hint}. The first says: {first_error}")
     if taken := [name for name in kept if name in added]:
         raise InvalidRequest(f"the input already has a column {taken[0]!r}; rename or remove it")
+    added[ERROR_COLUMN] = str  # an earlier run's is taken over
     if "id" not in map(column_key, kept):
         added = {"id": str, **added}
     return Survey(count, digest.hexdigest(), list(kept), added)

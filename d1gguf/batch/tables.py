@@ -4,7 +4,7 @@ import csv
 import datetime
 import re
 import zipfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -39,11 +39,17 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).lower()
 
 
-def read_delimited(path: Path, wanted: Sequence[str], usual: str) -> Table:
+def read_delimited(path: Path, wanted: Sequence[str], usual: str, encoding: str) -> Table:
+    def quoted(separator: str) -> bool:
+        return separator != "\t" or not plain_tabs
+
     def fit(separator: str) -> tuple[bool, float]:
         """Whether a row names the wanted columns, and the share of rows that split alike."""
         sample: list[Cells] = []
-        with closing(_delimited_rows(path, separator)) as rows, suppress(InvalidRequest):
+        with (
+            closing(_delimited_rows(path, encoding, separator, quoted(separator))) as rows,
+            suppress(InvalidRequest),
+        ):
             sample.extend(islice(rows, SAMPLE_ROWS))
         named = _row_naming(sample, wanted)
         widths = [len(row) for row in sample[named:]]
@@ -55,19 +61,31 @@ def read_delimited(path: Path, wanted: Sequence[str], usual: str) -> Table:
             width = width if named is None and count >= 0.8 * len(table) else 1
         return named is not None, count / len(widths) if width > 1 else 0
 
+    plain_tabs = usual == "\t" and _is_unquoted_tsv(path, encoding)
     # Of equal fits the first wins, so a file that nothing splits evenly is one column.
     separator = max(_NO_SEPARATOR + usual + SEPARATORS, key=fit)
-    return _table(path, _delimited_rows(path, separator), wanted)
+    return _table(path, _delimited_rows(path, encoding, separator, quoted(separator)), wanted)
 
 
-def _delimited_rows(path: Path, separator: str) -> Any:
+def _is_unquoted_tsv(path: Path, encoding: str) -> bool:
+    """Many programs write TSV with no quoting. It shows in quotes that fail and rows that agree."""
+    with suppress(InvalidRequest):
+        deque(_delimited_rows(path, encoding, "\t", quoted=True), maxlen=0)
+        return False
+    return len(set(map(len, _delimited_rows(path, encoding, "\t", quoted=False)))) == 1
+
+
+def _delimited_rows(path: Path, encoding: str, separator: str, quoted: bool) -> Any:
     csv.field_size_limit(MAX_DOCUMENT_CHARACTERS)
-    with open_text(path) as stream:
+    with open_text(path, encoding) as stream:
         first = stream.readline()
         hinted = re.fullmatch(r"sep=.\n", first)  # Excel's hint, which is not a row
         spaced = first.count(separator + " ") == first.count(separator) > 0  # as in "id, text"
         lines = chain([""] if hinted else [first], stream)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        reader = csv.reader(
+            lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True
+        )
         line = 1
         try:
             for row in reader:
@@ -83,7 +101,6 @@ def _delimited_rows(path: Path, separator: str) -> Any:
 
 
 def _holds_rows(cell: str, width: int) -> bool:
-    """Many programs write TSV with no quoting, so a quotation mark there may be only text."""
     return cell.count("\t") == cell.count("\n") * (width - 1) > 0
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InvalidRequest, require_extra
 from ..formats import replacing
-from .records import flatten
+from .records import ERROR_COLUMN, flatten
 from .rows import Source
 from .survey import Survey
 
@@ -48,7 +48,8 @@ def _joined(journal: Path, source: Source) -> Iterator[dict[str, Any]]:
     with journal.open("rb") as lines:
         for row, line in zip(source.rows(), lines, strict=True):
             record = json.loads(line)
-            yield {"id": record["id"], **flatten(record), **row.cells}
+            cells = {"id": record["id"], **flatten(record), **row.cells}
+            yield cells | ({ERROR_COLUMN: record["error"]} if "error" in record else {})
 
 
 def _write_delimited(

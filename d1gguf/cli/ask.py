@@ -28,9 +28,11 @@ def ask(
     ] = None,
     image: Annotated[list[Path] | None, Option(help="A picture. Repeatable.")] = None,
     noul: Annotated[Texts, Option("--noul", "--yes-no", help='"Is it late?" Repeatable.')] = None,
-    choice: Annotated[Texts, Option(help='"Which team? | billing | sales=New contracts"')] = None,
+    choice: Annotated[Texts, Option(help='"Which team? | billing | sales = New contracts"')] = None,
     score: Annotated[Texts, Option(help='"How urgent? | low | medium | high"')] = None,
-    questions: Annotated[Path | None, Option(help="Questions from a JSON or YAML file.")] = None,
+    questions: Annotated[
+        Path | None, Option("--questions", "-q", help="Questions from a JSON or YAML file.")
+    ] = None,
     explain: Annotated[
         bool, Option("--explain", help="Show the prompts, option tokens and the work saved.")
     ] = False,
@@ -48,7 +50,7 @@ def ask(
     else:
         asked: list[tuple[str, Any]] = [(text, schema.Noul(text)) for text in noul or []]
         for text, *parts in map(_split, choice or []):
-            pairs = (part.partition("=") for part in parts)
+            pairs = (part.partition(" = ") for part in parts)
             criteria = schema.unique_keys((a.strip(), b.strip()) for a, _, b in pairs)
             asked.append((text, schema.Choice(text, criteria)))
         asked += [(text, schema.Score(text, levels)) for text, *levels in map(_split, score or [])]
@@ -59,6 +61,10 @@ def ask(
             )
         if (state is not None) + bool(state_file) > 1:
             raise InvalidRequest("give either --state or --state-file, not both")
+        if state is None and not (state_file or image):
+            raise InvalidRequest(
+                "give a state: --state TEXT, --state-file FILE (- for stdin) or --image"
+            )
         given = reading.read_state(state_file) if state_file else state
         parsed = schema.parse_request(given, schema.unique_keys(asked), image)
     parsed = images.with_pictures_decoded(parsed)  # a bad one is reported before any download

@@ -39,6 +39,9 @@ def batch(
     ] = None,
     image_column: Annotated[Columns, Option(help="A column that names a picture.")] = None,
     sheet: Annotated[str | None, Option(help="Which Excel sheet, if there are several.")] = None,
+    encoding: Annotated[
+        str | None, Option(help="Of CSV or TSV, if not UTF-8: cp1252, utf-16, ...")
+    ] = None,
     input_format: Annotated[
         str | None, Option("--format", help="The input's, if its name does not say. [stdin: jsonl]")
     ] = None,
@@ -56,7 +59,7 @@ def batch(
     from ..batch.records import Settings
     from ..batch.rows import FORMATS, Source
     from ..batch.run import run_batch
-    from ..reading import STDIN, read_questions
+    from ..reading import STDIN, UTF_8, read_questions
 
     if ray:
         require_extra("ray", "ray")
@@ -71,6 +74,10 @@ def batch(
         )
     if not (questions or "json" in kind):
         raise InvalidRequest("name the questions to ask with --questions FILE")
+    try:
+        "".encode(encoding or UTF_8)
+    except LookupError:
+        raise InvalidRequest(f"there is no text encoding {encoding!r}") from None
     asked = read_questions(questions) if questions else None
     settings = Settings(options.arguments(), min_probability, ray, ray_workers)
     with ExitStack() as stack:
@@ -81,14 +88,14 @@ def batch(
             with path.open("wb") as copy:
                 shutil.copyfileobj(piped, copy)
         columns = state_column or [], image_column or []
-        rows = Source(path, kind, asked, *columns, sheet, source.parent, output)
+        rows = Source(path, kind, asked, *columns, sheet, encoding or UTF_8, source.parent, output)
         try:
             counts = run_batch(rows, output, settings, resume, overwrite)
         except KeyboardInterrupt:
             show(["\nStopped. Finished rows are kept; go on with --resume."], stderr=True)
             raise
-    summary = "{rows:,} rows, {errors:,} with errors".format_map(counts)
+    summary = "rows {rows:,}, errors {errors:,}".format_map(counts)
     if min_probability is not None:
-        summary += f", {counts['review']:,} to review"
+        summary += f", to review {counts['review']:,}"
     show([f"{output}: {summary}"], stderr=True)
     raise Exit(1 if counts["errors"] else 0)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..document import show
+from ..errors import require_extra
 from ..models import DEFAULT_MODEL
 from .options import MODEL_HELP, ModelOptions, with_model_options
 
@@ -40,6 +41,7 @@ def parity(
     ] = None,
 ) -> None:
     """Report what quantization costs against PyTorch. Exits with 1 if a limit is missed."""
+    require_extra("report" if record else "parity", "sklearn")
     from ..parity import run_parity
     from ..parity.sections import summary
 

@@ -49,6 +49,8 @@ def _parse_case(document: Any, line: int, folder: Path) -> Case:
     fields = reading.request_fields(document)
     request = reading.request_from(fields, folder)
     expected = fields.get("expected") or fields.get("labels") or {}
+    if not expected and (near := sorted(fields.keys() & {"expect", "expects", "label", "answers"})):
+        raise InvalidRequest("labels go in a map named `expected`", near[:1])
     if not isinstance(expected, dict):
         raise InvalidRequest("expected a map from question id to answer", ["expected"])
     labels = {}

@@ -106,7 +106,7 @@ def describe(result: dict[str, Any]) -> list[Block]:
     low, high = result["change"]["intervals"]["log_loss"]
     verdict = "makes no clear difference"
     if high < 0 or low > 0:
-        verdict = "helps" if high < 0 else "hurts, so do not use it,"
+        verdict = "helps" if high < 0 else "hurts"
     rows = [
         ["before", *score_cells(result["before"])],
         ["held out", *score_cells(result["held_out"])],

@@ -73,7 +73,10 @@ def summary(report: Report) -> list[Block]:
     ]
     for file in files:
         blocks += _token_warning(file) + ([_margin_advice(file)] if file["drift"] else [])
-    return blocks + [f"Limit missed by {text}." for text in report["gate"]["missed"]]
+    gate = report["gate"]
+    if report["passed"] and (gate["max_drift"], gate["min_agreement"]) != (None, None):
+        blocks.append("Every file is within the limits that were set.")
+    return blocks + [f"Limit missed by {text}." for text in gate["missed"]]
 
 
 def _token_warning(file: Report) -> list[Block]:
