@@ -163,6 +163,6 @@ def test_pictures_equal_llama_server(exact, llama_server, state, sizes):
 
 
 @pytest.mark.parametrize("size", [*PICTURE_SIZES, (1920, 1080)])
-def test_pictures_are_near_transformers(exact, transformers_answer, size):
+def test_pictures_equal_transformers(exact, transformers_answer, size):
     case = None, QUESTIONS, [noise(size)]
-    assert_same(exact.system_one(*case), transformers_answer(*case), 1e-2)
+    assert_same(exact.system_one(*case), transformers_answer(*case), 1e-3)
