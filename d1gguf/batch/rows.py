@@ -13,6 +13,9 @@ from .. import reading
 from ..errors import InvalidRequest
 from ..schema import Question, Request, parse_request
 from . import tables
+from .columnar import read_parquet
+from .delimited import read_delimited
+from .excel import read_excel
 from .tables import column_key
 
 FORMATS = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xlsm", "parquet")
@@ -64,11 +67,11 @@ class Source:
     def _table_rows(self) -> Iterator[Row]:
         wanted = [*self.state_columns, *self.image_columns]
         if self.format == "parquet":
-            table = tables.read_parquet(self.path)
+            table = read_parquet(self.path)
         elif self.format in ("xlsx", "xlsm"):
-            table = tables.read_excel(self.path, wanted, self.sheet)
+            table = read_excel(self.path, wanted, self.sheet)
         else:
-            table = tables.read_delimited(
+            table = read_delimited(
                 self.path, wanted, "\t" if self.format == "tsv" else ",", self.encoding
             )
         keys = [column_key(name) for name in table.header]
