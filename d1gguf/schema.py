@@ -167,7 +167,7 @@ def validated(adapter: TypeAdapter[T], value: Any, where: Sequence[str | int] = 
         raise InvalidRequest(reason, [*where, *problem["loc"]]) from None
 
 
-def check_content(value: Any, where: Sequence[str | int]) -> None:
+def check_content(value: Any, where: Sequence[str | int], limit: int = MAX_CHARACTERS) -> None:
     """Refuse what is too deep, too big or not Unicode, before anything recurses into it."""
     size = 0
     pending = [(value, 0)]
@@ -175,7 +175,7 @@ def check_content(value: Any, where: Sequence[str | int]) -> None:
         item, depth = pending.pop()
         if isinstance(item, str):
             size += len(item)
-            if size <= MAX_CHARACTERS and not item.isascii():
+            if size <= limit and not item.isascii():
                 try:
                     item.encode()
                 except UnicodeEncodeError:
@@ -184,11 +184,11 @@ def check_content(value: Any, where: Sequence[str | int]) -> None:
             if depth >= MAX_DEPTH:
                 raise InvalidRequest(f"nested more than {MAX_DEPTH} levels deep", where)
             size += len(item) * (2 * depth + 4)  # what indenting adds at least
-            if size <= MAX_CHARACTERS:
+            if size <= limit:
                 children = [*item, *item.values()] if isinstance(item, Mapping) else item
                 pending.extend((child, depth + 1) for child in children)
-        if size > MAX_CHARACTERS:
-            raise RequestTooLarge(f"more than {MAX_CHARACTERS:,} characters", where)
+        if size > limit:
+            raise RequestTooLarge(f"more than {limit:,} characters", where)
 
 
 def unique_keys(pairs: Iterable[tuple[Any, T]]) -> dict[Any, T]:

@@ -193,6 +193,12 @@ def test_a_request_with_fields_of_its_own_keeps_its_pictures(tmp_path):
     assert (row.request.state, len(row.request.images)) == ("a", 1)
 
 
+def test_deep_nesting_in_any_field_is_one_bad_row(tmp_path):
+    lines = [f'{{"id": {"[" * depth}{"]" * depth}, "text": "a"}}' for depth in range(850, 1001)]
+    rows = read(saved(tmp_path, "\n".join(lines), "in.jsonl"))
+    assert len(rows) == len(lines) and all("nested" in error for _, error in rows)
+
+
 def test_a_folder_is_listed_once(tmp_path):
     saved(tmp_path, "hi", "b.txt")
     source = Source(tmp_path, "folder", ASKED)

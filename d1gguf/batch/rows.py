@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import reading
 from ..errors import InvalidRequest
-from ..schema import Question, Request, parse_request
+from ..schema import Question, Request, check_content, parse_request
 from . import tables
 from .columnar import read_parquet
 from .delimited import read_delimited
@@ -100,6 +100,10 @@ class Source:
             return Row(number, {}, error)
 
     def _value_row(self, number: int, value: Any) -> Row:
+        try:  # the row's other fields are kept too, and may hold pictures
+            check_content(value, (), reading.MAX_DOCUMENT_CHARACTERS)
+        except InvalidRequest as error:
+            return Row(number, {}, error)
         record = value if isinstance(value, dict) else {"state": value}
         keys = set(map(column_key, record))
         # A record of an address also has a `state`, so other fields make it no request.

@@ -103,9 +103,10 @@ class Labelled:
         weights = np.ones(self.count)
         if drawn_cases is not None:
             weights = np.bincount(drawn_cases, minlength=self.cases)[self.case_of].astype(float)
-        weights /= weights.sum()
         ece = np.abs(np.bincount(self._bin, weights * (self.right - self.top))).sum()
-        return np.array([weights @ self.right, weights @ self._brier, weights @ self._loss, ece])
+        totals = [weights @ self.right, weights @ self._brier, weights @ self._loss, ece]
+        scores: Array = np.array(totals) / weights.sum()
+        return scores
 
     def summary(self) -> dict[str, Any]:
         return {

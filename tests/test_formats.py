@@ -1,0 +1,51 @@
+"""Files that version 1 of each format wrote. Every later release must still open them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from d1gguf import D1
+from scripts.servers import D1GGUF_SERVE, serving
+
+from .helpers import QUESTIONS, ROOT, assert_same, read_lines, write_lines
+
+
+@pytest.fixture(autouse=True)
+def stored(run, tmp_path):
+    shutil.copytree(ROOT / "tests/data/version-1", tmp_path, dirs_exist_ok=True)
+
+
+def test_a_reference_record(run):
+    before = Path("reference.jsonl").read_bytes()
+    flags = ["--record", "reference.jsonl", "--float32", "--max-drift", 0.05]
+    assert run("parity", "cases.jsonl", "-m", "demo", *flags).code == 0
+    assert Path("reference.jsonl").read_bytes() == before
+
+
+def test_an_unfinished_batch(run):
+    first, _ = read_lines("out.jsonl")
+    Path("out.jsonl").unlink()
+    write_lines(Path("out.jsonl.partial"), [first])
+    assert run("batch", "cases.jsonl", "-m", "demo", "-o", "out.jsonl", "--resume").code == 0
+    assert [record["id"] for record in read_lines("out.jsonl")] == ["generated-1", "generated-2"]
+
+
+def test_a_calibration_and_rotations_apply_on_every_interface(run, demo):
+    fitted = json.loads(Path("calibration.json").read_text())
+    with D1.load("demo", calibration="calibration.json") as model:
+        assert model.calibration.temperatures == fitted["temperatures"]
+    changes = {"rotations": 3, "temperatures": dict.fromkeys(fitted["temperatures"], 9)}
+    Path("calibration.json").write_text(json.dumps(fitted | changes))
+    with D1.load("demo", calibration="calibration.json", rotations=3) as model:
+        expected = model.system_one("ok", QUESTIONS)
+    with pytest.raises(AssertionError):
+        assert_same(demo.system_one("ok", QUESTIONS), expected, 0.05)
+    flags = ["-m", "demo", "--calibration", "calibration.json", "--rotations", 3]
+    write_lines(Path("in.jsonl"), [{"state": "ok", "questions": QUESTIONS}])
+    run("batch", "in.jsonl", "-o", "new.jsonl", *flags)
+    assert_same(read_lines("new.jsonl")[0], expected)
+    assert_same(json.loads(run("ask", "in.jsonl", "--json", *flags).out), expected)
+    with serving(D1GGUF_SERVE, *flags) as server:
+        assert_same(server.ask("ok", QUESTIONS), expected)
