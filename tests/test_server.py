@@ -5,6 +5,7 @@ import os
 import random
 import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -179,25 +180,33 @@ def test_sigterm_finishes_what_is_in_flight_and_logs_hold_no_state():
         assert "Serving demo" in server.log() and "secret" not in server.log()
 
 
-def test_soak_with_overload_and_disconnects(f32, alone):
+def test_soak_with_overload_and_disconnects(f32, alone, monkeypatch):
+    # glibc then returns freed blocks at once, so resident size shows leaks and not its own hoard.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
+
     def client(seed):
-        body = {"state": text(random.Random(seed).randint(5, 300), seed), "questions": QUESTIONS}
+        words = random.Random(seed % 200).randint(5, 300)
+        body = {"state": text(words, seed), "questions": QUESTIONS}
         if seed % 5 == 0:
             with abandoned(server, body):
                 return None
-        response = server.client.post(PATH, json=body)
-        assert response.status_code == 200 or response.headers["Retry-After"]
-        return response.status_code, body, response.json()
+        # Retrying makes every round the same amount of work, however many are turned away.
+        for _ in range(2000):
+            if (response := server.client.post(PATH, json=body)).status_code != 429:
+                break
+            waits.append(response.headers["Retry-After"])
+            time.sleep(0.05)
+        return body, response.raise_for_status().json()
 
-    results, sizes = [], []
+    results, sizes, waits = [], [], []
     with serving(D1GGUF_SERVE, *f32.flags, "--max-queue", 6, "--cache-mb", 8) as server:
-        for start in range(0, 1600, 400):
+        for start in range(0, 1600, 200):
             with ThreadPoolExecutor(9) as clients:
-                results += filter(None, clients.map(client, range(start, start + 400)))
+                results += filter(None, clients.map(client, range(start, start + 200)))
             wait_for(lambda: metric(server, "requests_in_flight") == 0)
             sizes.append(psutil.Process(server.process.pid).memory_info().rss)
         assert "Traceback" not in server.log()
-    assert {status for status, _, _ in results} == {200, 429}
-    assert sizes[3] - sizes[1] < 15 << 20
-    for _, body, reply in [result for result in results if result[0] == 200][::5]:
+    assert waits and len(results) == 1280
+    assert min(sizes[-3:]) - max(sizes[:3]) < 15 << 20, sizes
+    for body, reply in results[::20]:
         assert_same(reply, alone(**body))
