@@ -158,14 +158,14 @@ def test_sixteen_clients_get_the_answers_they_get_alone(server, alone):
 
 
 def test_work_for_a_client_that_left_is_dropped_and_its_retry_goes_on(server):
-    body = {"state": text(9000, 7), "questions": {"q": Q}}
+    body = {"state": text(16_000, 7), "questions": {"q": Q}}
     left = metric(server, 'requests_total{status="499"}')
     with abandoned(server, body):
         wait_for(lambda: metric(server, "requests_in_flight") == 1)
         for _ in range(10):  # each overtakes it after one more of its passes
             server.ask(**BODY)
     wait_for(lambda: metric(server, 'requests_total{status="499"}') == left + 1)
-    assert 250 < server.ask(**body)["x_reused_tokens"] < 9000
+    assert 250 < server.ask(**body)["x_reused_tokens"] < 16_000
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
