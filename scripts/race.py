@@ -4,6 +4,7 @@ python -m scripts.race docs/race.json     then     python -m scripts.race_report
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -19,6 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import d1gguf
 from d1gguf import D1
 from d1gguf.schema import parse_request
 from d1gguf.workloads import SHAPES, Call, Workloads
@@ -82,7 +84,8 @@ def _race(
 def _cold_starts(model: Path, workloads: Workloads) -> dict[str, list[float]]:
     """Seconds from no process to the answer of one short request, with the file in the OS cache."""
     seconds: dict[str, list[float]] = {"default": [], "d1gguf ask": []}
-    for _ in range(3):
+    compileall.compile_dir(Path(d1gguf.__file__).parent, quiet=1)  # as installing it does
+    for _ in range(5):
         [[(state, questions, _)]] = workloads.calls("one")
         started = time.perf_counter()
         with serving(LLAMA_SERVER, "-m", model) as server:

@@ -1,5 +1,7 @@
 """The `d1gguf` command. Each command imports what it needs when it runs, so start-up is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -40,6 +42,7 @@ def _root(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the interpreter's last walk over every imported module
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
