@@ -46,7 +46,7 @@ class Cache:
         self._recent.clear()
         self.used = 0
 
-    def prompts(self, job: Job) -> Prompts:
+    def prompts(self, job: Job, alone: bool) -> Prompts:
         """The job's prompts, with where to resume them and where to save them for later."""
         trunk = job.trunk
         prefix: Tokens = ()
@@ -56,9 +56,9 @@ class Cache:
                 if key[last] == trunk[last] and key == trunk[: last + 1]:
                     prefix = key
         resume = Checkpoint(prefix, self.get(prefix)) if prefix else None
-        return Prompts(trunk, job.branches, resume, self._marks(job, len(prefix)))
+        return Prompts(trunk, job.branches, resume, self._marks(job, len(prefix), alone))
 
-    def _marks(self, job: Job, resumed: int) -> list[int]:
+    def _marks(self, job: Job, resumed: int, alone: bool) -> list[int]:
         """A checkpoint cannot be rewound, so guess where later requests will part from this one."""
         if not self.budget:
             return []
@@ -68,8 +68,8 @@ class Cache:
         wanted = {job.pictures_end, seen}
         if job.stable_end - job.pictures_end >= _LONG_STATE_PASSES * cost:
             wanted.add(job.stable_end)
-        elif len(job.branches) > 1 and len(job.trunk) >= 2 * cost:
-            wanted.add(len(job.trunk))  # it forks there anyway
+        elif alone and len(job.branches) > 1 and len(job.trunk) >= 2 * cost:
+            wanted.add(len(job.trunk))  # nearly free, as it forks there and shares no pass
         marks: list[int] = []
         for mark in sorted(wanted):
             previous = marks[-1] if marks else resumed

@@ -4,21 +4,21 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from . import hardware, models, platforms
 from .cache import Cache
 from .calibration import Calibration
-from .costs import CPU, GPU, Costs
 from .errors import InvalidRequest, ModelError, RequestTooLarge
 from .executor import Executor, Outcome
 from .images import with_pictures_decoded
 from .jobs import Job, JobBuilder
 from .native import library
-from .native.header import Shape, check_projector, read_shape
+from .native.header import check_projector, read_shape
 from .native.model import Model
 from .readout import CalibrationHook, read_reply
+from .schedule import Packing, Padding
 from .schema import Questions, Reply, Request, parse_request
 from .typed import Decision, Form, M
 from .worker import Worker
@@ -99,9 +99,9 @@ class D1:
             llama_cpp_python=library.VERSION,
         )
         native = Model(files.model, shape, bool(gpus), runtime.threads)
-        costs = _costs(shape, bool(gpus))
-        cache = Cache(runtime.cache_bytes, costs.extra_pass)
-        executor = Executor(native, files.projector, cache, costs, calibration is not None)
+        scheduler = Padding() if gpus else Packing(shape.reach, shape.tail)
+        cache = Cache(runtime.cache_bytes, scheduler.pass_cost)
+        executor = Executor(native, files.projector, cache, scheduler, calibration is not None)
         try:
             return cls(files, executor, runtime, calibration, rotations)  # type: ignore[arg-type]
         except ModelError:
@@ -233,12 +233,3 @@ def _cache_budget(files: models.ModelFiles) -> int:
     """Half of the memory that the weights and the largest context leave."""
     spare = hardware.available_memory() - files.size - WORKING_BYTES
     return max(32 << 20, min(MAX_CACHE_BYTES, spare // 2))
-
-
-def _costs(shape: Shape, on_gpu: bool) -> Costs:
-    # Every branch has d1's five closing tokens to itself; a longer tail could span a fork.
-    if on_gpu or shape.tail > 5:
-        return GPU if on_gpu else CPU
-    # A full pass already skips most of the last layer where no output is wanted.
-    skipped = shape.layers - shape.last_attention_layer - 0.85
-    return replace(CPU, shallow_saving=skipped / shape.layers, tail=shape.tail)

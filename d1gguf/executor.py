@@ -1,6 +1,7 @@
 """Carries out plans on the model: the only place where steps become side effects."""
 
 import threading
+from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,6 @@ from pathlib import Path
 
 from . import hardware
 from .cache import Cache
-from .costs import Costs
 from .errors import InvalidRequest, RequestTooLarge
 from .images import key_and_row
 from .jobs import Job
@@ -17,10 +17,11 @@ from .native.context import Context, Floats, context_bytes
 from .native.model import Model
 from .native.vision import Projector
 from .readout import option_scores
-from .schedule import schedule
-from .steps import Drop, Evaluate, Fork, Restore, Save, Tokens
+from .schedule import Scheduler
+from .steps import Drop, Evaluate, Fork, Plan, Restore, Rewind, Save, Tokens
 
 CONTEXT_STEP = 4096
+SMALLEST_CONTEXT = 512  # clearing a larger one would slow a process's first answer
 
 
 @dataclass
@@ -32,9 +33,14 @@ class Outcome:
 
 class Executor:
     def __init__(
-        self, model: Model, projector: Path | None, cache: Cache, costs: Costs, normalise: bool
+        self,
+        model: Model,
+        projector: Path | None,
+        cache: Cache,
+        scheduler: Scheduler,
+        normalise: bool,
     ) -> None:
-        self.model, self.cache, self.costs = model, cache, costs
+        self.model, self.cache, self.scheduler = model, cache, scheduler
         self.idle_context: Context | None = None
         self._normalise = normalise
         self._projector_path = projector
@@ -55,13 +61,13 @@ class Executor:
 
         Closing the generator early saves the trunks evaluated so far, so a retry goes on there.
         """
-        prompts = [self.cache.prompts(job) for job in jobs]
+        prompts = [self.cache.prompts(job, len(jobs) == 1) for job in jobs]
         for job, item in zip(jobs, prompts, strict=True):
             reused = len(item.resume.tokens) if item.resume else 0
             outcomes.append(Outcome([[] for _ in job.branches], reused))
-        plan = schedule(prompts, self.costs)
+        plan = self.scheduler.plan(prompts)
         left = sum(step.size for step in plan.passes)
-        pictures = _PictureRows(self, jobs)
+        pictures = _PictureRows(self, jobs, plan)
         context = self._take_context(plan.cells)
         try:
             for step in plan.steps:
@@ -70,13 +76,14 @@ class Executor:
                     context.restore(step.sequence, len(saved.tokens), saved.state)
                 elif isinstance(step, Fork):
                     context.fork(step.source, step.target)
+                elif isinstance(step, Rewind):
+                    context.rewind(step.sequence, step.length)
                 elif isinstance(step, Save):
                     self._save(context, step.sequence, step.tokens)
                 elif isinstance(step, Drop):
                     context.drop(step.sequence)
-                    pictures.release()
                 else:
-                    rows = context.evaluate(step.lanes, step.shallow, pictures)
+                    rows = context.evaluate(step, pictures)
                     self._read(step, rows, jobs, outcomes)
                     left -= step.size
                     yield left
@@ -90,9 +97,9 @@ class Executor:
     def _read(
         self, step: Evaluate, rows: list[Floats], jobs: Sequence[Job], outcomes: list[Outcome]
     ) -> None:
-        finished = (lane for lane in step.lanes if lane.output is not None)
-        for lane, logits in zip(finished, rows, strict=True):
-            for job, branch in lane.readers:
+        outputs = (readers for lane in step.lanes for readers in lane.outputs.values())
+        for readers, logits in zip(outputs, rows, strict=True):
+            for job, branch in readers:
                 body = jobs[job].asked[branch].body
                 outcomes[job].scores[branch] = option_scores(logits, body, self._normalise)
 
@@ -106,10 +113,11 @@ class Executor:
 
     def _take_context(self, cells: int) -> Context:
         """A context that fits, and is not so large that short requests pay for a long one."""
-        cells = -(-cells // CONTEXT_STEP) * CONTEXT_STEP
+        step = SMALLEST_CONTEXT if cells <= SMALLEST_CONTEXT else CONTEXT_STEP
+        cells = -(-cells // step) * step
         context, self.idle_context = self.idle_context, None
         if context:
-            if cells <= context.cells <= 2 * cells:
+            if cells <= context.cells <= 2 * max(cells, CONTEXT_STEP // 2):
                 return context
             context.close()
         needed = context_bytes(self.model, cells)
@@ -145,12 +153,14 @@ class Executor:
 
 
 class _PictureRows:
-    """Embedding rows by stand-in token. A picture is encoded when a pass first needs it."""
+    """Embedding rows by stand-in token. A picture is held from its first use to its last."""
 
-    def __init__(self, executor: Executor, jobs: Sequence[Job]) -> None:
+    def __init__(self, executor: Executor, jobs: Sequence[Job], plan: Plan) -> None:
         self._executor = executor
         self._pictures = {picture.key: picture for job in jobs for picture in job.pictures}
         self._rows: dict[int, Floats] = {}
+        tokens = (token for step in plan.passes for lane in step.lanes for token in lane.tokens)
+        self._uses = Counter(key_and_row(token)[0] for token in tokens if token < 0)
 
     def __call__(self, token: int) -> Floats:
         key, row = key_and_row(token)
@@ -162,7 +172,7 @@ class _PictureRows:
                 cache.put(key, rows.nbytes, lambda: rows)
             self._rows[key] = rows
         embedding: Floats = self._rows[key][row]
+        self._uses[key] -= 1
+        if not self._uses[key]:
+            del self._rows[key]
         return embedding
-
-    def release(self) -> None:
-        self._rows.clear()

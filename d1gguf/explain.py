@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .costs import Costs
 from .document import Block, Heading, Table, Verbatim
 from .jobs import Job
 from .prompt import whole_prompt
-from .schedule import schedule
+from .schedule import Scheduler
 from .schema import option_labels
 from .tree import Prompts
 
@@ -32,7 +31,7 @@ def _pairs(length: int) -> int:
     return length * (length + 1) // 2
 
 
-def explain(job: Job, costs: Costs) -> list[Block]:
+def explain(job: Job, scheduler: Scheduler) -> list[Block]:
     blocks: list[Block] = []
     trunk, branches = len(job.trunk), [len(branch) for branch in job.branches]
     for asked, length in zip(job.asked, branches, strict=True):
@@ -47,7 +46,7 @@ def explain(job: Job, costs: Costs) -> list[Block]:
     works = {"one prompt each": separate_work, "as a tree": tree_work}
     counts = {name: count(trunk, branches) for name, count in works.items()}
     rows = [[name, f"{w.positions:,}", f"{w.attention_pairs:,}"] for name, w in counts.items()]
-    passes = schedule([Prompts(job.trunk, job.branches)], costs).passes
+    passes = scheduler.plan([Prompts(job.trunk, job.branches)]).passes
     shapes = ", ".join(f"{len(step.lanes)}x{len(step.lanes[0].tokens)}" for step in passes)
     return [
         *blocks,

@@ -1,10 +1,12 @@
 """The steps of a plan: plain data that the scheduler writes and the executor carries out."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_PASS_TOKENS = 512
 MAX_SEQUENCES = 64
+MAX_OUTPUTS = 64  # llama.cpp wants no fewer than sequences
 
 Tokens = tuple[int, ...]
 Reader = tuple[int, int]
@@ -33,29 +35,38 @@ class Fork:
 
 @dataclass(frozen=True)
 class Lane:
-    """One sequence's share of a pass. Anything after the token at index `output` is padding."""
+    """One sequence's share of a pass."""
 
     sequence: int
     start: int
     tokens: Tokens
-    trunk: Tokens
-    output: int | None = None
-    readers: tuple[Reader, ...] = ()
+    trunk: Tokens = ()
+    """The trunk that these tokens continue, if the lane's end is worth saving after a stop."""
+    outputs: Mapping[int, tuple[Reader, ...]] = field(default_factory=dict)
+    """Who reads the logits at each index, in ascending order."""
+    parents: tuple[int, ...] = ()
+    """In a packed lane, the index of the token that each follows; -1 is the sequence's end."""
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """One pass over the weights, with equally long lanes.
-
-    A shallow pass may skip the layers above the last attention layer, as no answer reads them.
-    """
+    """One pass over the weights, with equally long lanes."""
 
     lanes: tuple[Lane, ...]
-    shallow: bool
+    deep: range | None = None
+    """The only rows, counted through all lanes, that need the layers above the last attention."""
 
     @property
     def size(self) -> int:
         return len(self.lanes) * len(self.lanes[0].tokens)
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """Cut a sequence back to `length`. Its last lane must have ended with an echo of that point."""
+
+    sequence: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -69,15 +80,35 @@ class Drop:
     sequence: int
 
 
-Step = Restore | Fork | Evaluate | Save | Drop
+Step = Restore | Fork | Evaluate | Rewind | Save | Drop
 
 
 @dataclass(frozen=True)
 class Plan:
     steps: list[Step]
-    cells: int
-    """The most token positions that are held at once."""
 
     @property
     def passes(self) -> list[Evaluate]:
         return [step for step in self.steps if isinstance(step, Evaluate)]
+
+    @property
+    def cells(self) -> int:
+        """The most token positions that are held at once. Forks share the runs that they hold."""
+        held: dict[int, dict[tuple[int, int], int]] = {}
+        most = 0
+        for index, step in enumerate(self.steps):
+            if isinstance(step, Restore):
+                held[step.sequence] = {(index, step.sequence): len(step.checkpoint.tokens)}
+            elif isinstance(step, Fork):
+                held[step.target] = held[step.source].copy()
+            elif isinstance(step, Rewind):
+                runs = held[step.sequence]
+                runs[next(reversed(runs))] -= sum(runs.values()) - step.length
+            elif isinstance(step, Drop):
+                del held[step.sequence]
+            elif isinstance(step, Evaluate):
+                for lane in step.lanes:
+                    held.setdefault(lane.sequence, {})[index, lane.sequence] = len(lane.tokens)
+                distinct = {run: size for runs in held.values() for run, size in runs.items()}
+                most = max(most, sum(distinct.values()))
+        return most

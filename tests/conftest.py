@@ -17,6 +17,7 @@ if not os.environ.get("D1GGUF_TEST_OFFICIAL"):
     os.environ.pop("HF_HUB_CACHE", None)
 
 from d1gguf import D1, cli
+from d1gguf.schedule import Padding
 from scripts.servers import D1GGUF_SERVE, serving
 
 from .helpers import KEY, ROOT, SHARED
@@ -61,16 +62,23 @@ def exact(f32):
 
 
 @pytest.fixture(scope="session")
+def padded(f32):
+    """Plans as it would on a GPU."""
+    with f32.load() as model:
+        model.executor.scheduler = Padding()
+        yield model
+
+
+@pytest.fixture(scope="session")
 def alone(f32):
     """Answers each question by itself: no cache, no fork, every layer in every pass."""
-    from d1gguf.costs import GPU
 
     def answer(state, questions, images=None):
         replies = (model.system_one(state, {k: q}, images) for k, q in questions.items())
         return {"answers": {k: a for reply in replies for k, a in reply["answers"].items()}}
 
     with f32.load(cache_bytes=0) as model:
-        model.executor.costs = GPU
+        model.executor.scheduler = Padding()
         yield answer
 
 

@@ -15,7 +15,7 @@ from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarg
 from d1gguf.native.context import Context
 from d1gguf.native.vision import Projector
 from d1gguf.schema import parse_request, rotated
-from d1gguf.steps import Lane
+from d1gguf.steps import Evaluate, Lane
 
 from .helpers import (
     QUESTIONS,
@@ -109,11 +109,11 @@ def test_trunks_skip_the_top_layers():
 
         def watched(context, *arguments):
             rows = evaluate(context, *arguments)
-            skipped.append(context.early_exit.taken)
+            skipped.append(context.watcher.ended_early)
             return rows
 
         with patch.object(Context, "evaluate", watched):
-            model.system_one(text(100), QUESTIONS)
+            model.system_one(text(600), QUESTIONS)
     assert skipped[0] and not skipped[-1]
 
 
@@ -156,14 +156,20 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
 
 def test_misuse_of_a_context_raises_instead_of_aborting(demo):
     context = Context(demo.executor.model, 256)
-    context.evaluate([Lane(0, 0, (5, 6), ())], False, None)
+
+    def evaluate(*lane, **more):
+        context.evaluate(Evaluate((Lane(*lane, **more),)), None)
+
+    evaluate(0, 0, (5, 6))
     for misuse in (
         lambda: context.fork(0, 0),
         lambda: context.fork(0, 64),
         lambda: context.fork(3, 4),
-        lambda: context.evaluate([Lane(1, 2, (5,), ())], False, None),
-        lambda: context.evaluate([Lane(2, 0, (5,) * 600, ())], False, None),
-        lambda: context.evaluate([Lane(5, 0, (10**6,), ())], False, None),
+        lambda: context.rewind(3, 1),
+        lambda: evaluate(1, 2, (5,)),
+        lambda: evaluate(2, 0, (5,) * 600),
+        lambda: evaluate(4, 0, (5,) * 70, outputs=dict.fromkeys(range(70), ())),
+        lambda: evaluate(5, 0, (10**6,)),
     ):
         with pytest.raises(EngineError):
             misuse()
@@ -176,12 +182,12 @@ def test_the_longest_path_works_and_is_not_paid_for_afterwards():
         with spy(Context, "evaluate") as evaluate:
             reply = model.system_one("the" + " the" * spare, {"q": Q})
         assert reply["usage"]["input_tokens"] == 32_768
-        lanes = [lane for call in evaluate.call_args_list for lane in call.args[1]]
-        assert sum(lane.output is not None for lane in lanes) == 1
+        lanes = [lane for call in evaluate.call_args_list for lane in call.args[1].lanes]
+        assert sum(len(lane.outputs) for lane in lanes) == 1
         with pytest.raises(RequestTooLarge, match="32,769 in all, over the limit of 32,768"):
             model.system_one("the" + " the" * (spare + 1), {"q": Q})
         model.system_one("short", {"q": Q})
-        assert model.executor.idle_context.cells == 4096
+        assert model.executor.idle_context.cells == 512
 
 
 def test_memory_levels_off_over_many_states():
@@ -202,7 +208,7 @@ def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
         (_, short), (_, long) = model.stream(items, lambda request: request)
         assert "answers" in short
         assert isinstance(long, RequestTooLarge) and "25 MB is free" in str(long)
-        assert [call.args[2] for call in allocate.call_args_list] == [4096]
+        assert [call.args[2] for call in allocate.call_args_list] == [512]
 
 
 def test_threads_get_their_own_answers(exact, alone):

@@ -7,11 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from d1gguf import Choice, EngineError, Noul, Score
+from d1gguf import D1, Choice, EngineError, Noul, Score
+from d1gguf.native import library, watcher
+from d1gguf.native.branching import Branching
 from d1gguf.native.context import Context
 from d1gguf.readout import make_answer
+from d1gguf.schedule import Padding
 from d1gguf.schema import parse_request
-from d1gguf.steps import Lane
+from d1gguf.steps import Evaluate, Lane
 from scripts.llama_source import SERVER
 from scripts.servers import LLAMA_SERVER, serving
 
@@ -48,16 +51,21 @@ def held_sequences(context):
 
 @settings(max_examples=40)
 @given(st.lists(requests, min_size=1, max_size=4))
-def test_a_tree_answers_as_each_question_alone(exact, alone, batch):
-    for request, reply in zip(batch, exact.system_one_batch(batch), strict=True):
-        assert_same(reply, alone(*request))
+def test_a_tree_answers_as_each_question_alone(exact, padded, alone, batch):
+    expected = [alone(*request) for request in batch]
+    for model in (exact, padded):
+        for reply, wanted in zip(model.system_one_batch(batch), expected, strict=True):
+            assert_same(reply, wanted)
 
 
 @settings(max_examples=25)
-@given(st.lists(st.tuples(requests, st.none() | st.integers(0, 3)), min_size=2, max_size=8))
-def test_hits_evictions_and_failures_change_nothing_and_leak_nothing(f32, alone, history):
+@pytest.mark.parametrize("as_on_gpu", [False, True])
+@given(st.lists(st.tuples(requests, st.none() | st.integers(0, 2)), min_size=2, max_size=8))
+def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_gpu, history):
     process = llama_cpp.llama_process
     with f32.load(cache_bytes=700_000) as model:
+        if as_on_gpu:
+            model.executor.scheduler = Padding()
         for request, failing_pass in history:
             outcomes = iter(range(10_000))
 
@@ -95,8 +103,54 @@ def test_forty_choices_of_thirty_options(exact, alone):
     assert_same(exact.system_one(REFUND, asked), alone(REFUND, asked))
 
 
+def test_cached_states_that_share_a_pass_and_grow_in_it(f32, alone):
+    states = [text(150 + seed, seed) for seed in range(3)]
+    with f32.load() as model:
+        for _ in range(3):
+            replies = model.system_one_batch([(state, QUESTIONS) for state in states])
+            for state, reply in zip(states, replies, strict=True):
+                assert_same(reply, alone(state, QUESTIONS))
+            states = [f"{state} {text(20 + seed, 9)}" for seed, state in enumerate(states)]
+
+
+def test_packs_work_with_a_mask_over_every_cell(f32, alone, monkeypatch):
+    monkeypatch.setenv("LLAMA_KV_ROWS_DISABLE", "1")
+    test_cached_states_that_share_a_pass_and_grow_in_it(f32, alone)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_packs_work_with_either_quantized_kernel(monkeypatch, tiled):
+    """Arm repacks the weights. The limit is for quantization's own noise."""
+    monkeypatch.setattr(library, "has_tiled_kernel", lambda: tiled)
+    with D1.load("demo", device="cpu", cache_bytes=0) as model:
+        packed = model.system_one(REFUND, QUESTIONS)
+        model.executor.scheduler = Padding()
+        assert_same(packed, model.system_one(REFUND, QUESTIONS), 0.005)
+
+
+@pytest.mark.parametrize("edit", ["set_positions", "set_mask", "mend"])
+def test_these_checks_fail_when_a_packed_lane_is_left_as_one_text(f32, alone, edit):
+    with f32.load(device="cpu") as model, patch.object(Branching, edit):
+        reply = model.system_one(text(40), QUESTIONS)
+    with pytest.raises(AssertionError):
+        assert_same(reply, alone(text(40), QUESTIONS))
+
+
+def test_a_pack_that_cannot_be_steered_is_an_error(f32, alone):
+    with f32.load(device="cpu") as model:
+        for fault, reason in [
+            (patch.object(Branching, "mend", side_effect=MemoryError("full")), "full"),
+            (patch.object(Branching, "set_mask", side_effect=ValueError("shape")), "shape"),
+            (patch.object(watcher, "operation", lambda _: b"NEW"), "graph"),
+        ]:
+            with fault, pytest.raises(EngineError, match=reason):
+                model.system_one(text(40), QUESTIONS)
+        assert_same(model.system_one(text(40), QUESTIONS), alone(text(40), QUESTIONS))
+
+
+@pytest.mark.parametrize("as_on_gpu", [False, True])
 @pytest.mark.parametrize("loses", ["attention", "convolution"])
-def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses):
+def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu):
     fork, copy = Context.fork, llama_cpp.llama_memory_seq_cp
 
     def broken(context, source, target):
@@ -107,19 +161,27 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses):
         # The branch gets the right keys, but the convolution state of another text.
         stranger = Context(context._model, 4096)
         length = context.lengths[source]
-        stranger.evaluate([Lane(0, 0, (50,) * length, ())], False, None)
+        stranger.evaluate(Evaluate((Lane(0, 0, (50,) * length),)), None)
         context.restore(63, length, stranger.save(0))
         stranger.close()
         fork(context, source, target)
         copy(context._memory, 63, target, length, -1)
         return context.drop(63)
 
+    asked = {
+        f"{name}{n}": {**q, "instructions": text(n, n) + q["instructions"]}
+        for name, q in QUESTIONS.items()
+        for n in range(0, 60, 10)
+    }
+    expected = alone(text(40), asked)
     with f32.load(cache_bytes=0) as model:
-        assert_same(model.system_one(text(40), QUESTIONS), alone(text(40), QUESTIONS))
+        if as_on_gpu:
+            model.executor.scheduler = Padding()
+        assert_same(model.system_one(text(40), asked), expected)
         with patch.object(Context, "fork", broken):
-            reply = model.system_one(text(40), QUESTIONS)
+            reply = model.system_one(text(40), asked)
     with pytest.raises(AssertionError):
-        assert_same(reply, alone(text(40), QUESTIONS))
+        assert_same(reply, expected)
 
 
 @pytest.fixture(scope="module")

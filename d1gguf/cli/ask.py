@@ -71,7 +71,7 @@ def ask(
     with options.load() as model:
         job = model.prepare(parsed)
         if explain:
-            show(explaining.explain(job, model.executor.costs), stderr=as_json)
+            show(explaining.explain(job, model.executor.scheduler), stderr=as_json)
         [reply] = model.evaluate([job])
     if as_json:
         print_json(reply)

@@ -1,61 +1,40 @@
 """Sequences in llama.cpp's memory. Misuse that would abort or go unnoticed raises instead."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_void_p
+from collections.abc import Callable
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import EngineError
-from ..steps import MAX_PASS_TOKENS, MAX_SEQUENCES, Lane
+from ..steps import MAX_OUTPUTS, MAX_PASS_TOKENS, MAX_SEQUENCES, Evaluate, Lane
 from . import library
 from .model import Model
+from .watcher import Watcher
 
 Floats = NDArray[np.float32]
-_tensor_name = library.bind("ggml_get_name", c_char_p, c_void_p)
-_operation = library.bind("ggml_op_desc", c_char_p, c_void_p)
 
 
 def context_bytes(model: Model, cells: int) -> int:
     """About what a context allocates: keys and values, states, logits and working buffers."""
     shape = model.shape
-    sequences = MAX_SEQUENCES * (shape.sequence_bytes + 8 * model.vocabulary_size)
+    sequences = MAX_SEQUENCES * shape.sequence_bytes + MAX_OUTPUTS * 8 * model.vocabulary_size
     working = MAX_PASS_TOKENS * (4 * (3 * shape.feed_forward + 8 * shape.width) + 2 * cells)
     return cells * shape.token_bytes + sequences + working
-
-
-class _EarlyExit:
-    """Ends a graph once the last attention layer has stored its keys and values."""
-
-    def __init__(self, layer: int) -> None:
-        self._values = f"cache_v_l{layer} ".encode()
-        self.armed = self.taken = False
-
-    def __call__(self, tensor: int, asking: bool, _: object) -> bool:
-        if not asking:
-            self.taken = True
-            return False
-        if not self.armed:
-            return False
-        # Stopping ends one backend's share of the graph, so any later share is stopped too.
-        return self.taken or (
-            _tensor_name(tensor).startswith(self._values) and _operation(tensor) == b"SET_ROWS"
-        )
 
 
 class Context:
     def __init__(self, model: Model, cells: int) -> None:
         self.cells = cells
         self.lengths: dict[int, int] = {}
-        self.early_exit = _EarlyExit(model.shape.last_attention_layer)
+        self.watcher = Watcher(model.shape)
         self._model = model
-        self._watcher = llama_cpp.ggml_backend_sched_eval_callback(self.early_exit)
+        self._callback = llama_cpp.ggml_backend_sched_eval_callback(self.watcher)
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx = cells
         settings.n_batch = settings.n_ubatch = MAX_PASS_TOKENS
-        settings.n_seq_max = settings.n_outputs_max = MAX_SEQUENCES
+        settings.n_seq_max, settings.n_outputs_max = MAX_SEQUENCES, MAX_OUTPUTS
         settings.n_threads = settings.n_threads_batch = model.threads
         settings.kv_unified = True  # makes a fork free
         settings.op_offload = settings.offload_kqv = model.on_gpu
@@ -64,7 +43,7 @@ class Context:
         if model.shape.exact:
             settings.type_k = settings.type_v = llama_cpp.GGML_TYPE_F32
         if not model.on_gpu:  # on a GPU the callback costs more than it saves
-            settings.cb_eval = self._watcher
+            settings.cb_eval = self._callback
         handle = llama_cpp.llama_init_from_model(model.handle, settings)
         if not handle:
             raise EngineError(f"no context of {cells:,} tokens: {library.take_errors()}")
@@ -80,6 +59,18 @@ class Context:
         self._length(sequence)
         llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
         del self.lengths[sequence]
+
+    def rewind(self, sequence: int, length: int) -> None:
+        """llama.cpp removes no tail, but a ranged copy keeps the head and the convolution state."""
+        excess = self._length(sequence) - length
+        spare = min(set(range(MAX_SEQUENCES + 1)) - self.lengths.keys())
+        self._claim(spare, length)
+        llama_cpp.llama_memory_seq_cp(self._memory, sequence, spare, 0, length)
+        self.drop(sequence)
+        # Only the convolution state is still at a later position.
+        llama_cpp.llama_memory_seq_add(self._memory, spare, length, -1, -excess)
+        self.fork(spare, sequence)
+        self.drop(spare)
 
     def saved_size(self, sequence: int) -> int:
         self._length(sequence)
@@ -98,26 +89,27 @@ class Context:
         if not llama_cpp.llama_state_seq_set_data(self._handle, source, state.size, sequence):
             raise EngineError(f"could not restore a trunk: {library.take_errors()}")
 
-    def evaluate(
-        self, lanes: Sequence[Lane], shallow: bool, picture_row: Callable[[int], Floats]
-    ) -> list[Floats]:
-        """One pass. Returns the logits of the lanes that ask, valid until the next pass."""
+    def evaluate(self, step: Evaluate, picture_row: Callable[[int], Floats]) -> list[Floats]:
+        """One pass. Returns the logits that the lanes ask for, valid until the next pass."""
         llama_cpp.llama_batch_ext_clear(self._batch)
         outputs = []
-        for lane in lanes:
+        for lane in step.lanes:
             if lane.start == 0:
                 self._claim(lane.sequence, 0)
             if self._length(lane.sequence) != lane.start:
                 raise EngineError(f"sequence {lane.sequence} does not end at {lane.start}")
             first = self._add(lane, picture_row)
             self.lengths[lane.sequence] += len(lane.tokens)
-            if lane.output is not None:
-                outputs.append(first + lane.output)
-                llama_cpp.llama_batch_ext_set_output_logits(self._batch, outputs[-1], True)
-        self.early_exit.armed, self.early_exit.taken = shallow, False
+            outputs += [first + index for index in lane.outputs]
+        if len(outputs) > MAX_OUTPUTS:
+            raise EngineError(f"a pass has {len(outputs)} outputs")
+        for index in outputs:
+            llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
+        self.watcher.begin(step)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
         if status := llama_cpp.llama_process(self._handle, decode, self._batch):
             raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
+        self.watcher.check()
         rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)
         return [np.ctypeslib.as_array(row, (self._model.vocabulary_size,)) for row in rows]
 

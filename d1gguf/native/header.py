@@ -22,7 +22,9 @@ class Shape:
 
     width: int
     feed_forward: int
-    layers: int
+    convolutions: int
+    reach: int
+    """How many tokens back a convolution looks."""
     last_attention_layer: int
     tail: int
     """How many closing positions an answer depends on above the last attention layer."""
@@ -101,7 +103,8 @@ def read_shape(path: Path) -> Shape:
     return Shape(
         width=width,
         feed_forward=feed_forward,
-        layers=len(kv_heads),
+        convolutions=kv_heads.count(0),
+        reach=taps - 1,
         last_attention_layer=last_attention,
         tail=1 + (taps - 1) * (len(kv_heads) - 1 - last_attention),
         exact=exact,

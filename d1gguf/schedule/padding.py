@@ -1,4 +1,4 @@
-"""Requests to steps, at the least cost in passes and tokens. Pure: it touches no model.
+"""The GPU's plan: a sequence for each branch, and as few passes as that allows.
 
 Lengths are evened out where that is cheaper than another pass. Leaves are padded. A shared node
 cannot be, since a sequence forks only at its end, so it is cut and leaves the rest to each child.
@@ -6,11 +6,12 @@ cannot be, since a sequence forks only at its end, so it is cut and leaves the r
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
-from .costs import Costs, cut, padded
-from .steps import Drop, Evaluate, Fork, Lane, Plan, Restore, Save, Step
-from .tree import Node, Prompts, build_forest
+from ..steps import MAX_PASS_TOKENS, Drop, Evaluate, Fork, Lane, Plan, Restore, Save, Step
+from ..tree import Node, Prompts, build_forest
+from .staircase import cut, padded
 
 # With the ancestors held for later waves, at most log2(leaves), this stays below MAX_SEQUENCES.
 WAVE_LEAVES = 40
@@ -18,11 +19,16 @@ WAVE_LEAVES = 40
 WAVE_TOKENS = 2560
 
 
-def schedule(requests: Sequence[Prompts], costs: Costs) -> Plan:
-    planner = _Planner(costs)
-    for wave in _waves(build_forest(requests, costs.extra_pass)):
-        planner.add_wave(wave)
-    return Plan(planner.steps, planner.cells)
+@dataclass(frozen=True)
+class Padding:
+    pass_cost: int = 64
+    """What one more pass costs, in tokens."""
+
+    def plan(self, requests: Sequence[Prompts]) -> Plan:
+        planner = _Planner(self.pass_cost)
+        for wave in _waves(build_forest(requests, self.pass_cost)):
+            planner.add_wave(wave)
+        return Plan(planner.steps)
 
 
 def _waves(roots: list[Node]) -> Iterator[list[Node]]:
@@ -49,75 +55,58 @@ def _waves(roots: list[Node]) -> Iterator[list[Node]]:
 
 
 class _Planner:
-    def __init__(self, costs: Costs) -> None:
-        self.costs = costs
+    def __init__(self, pass_cost: int) -> None:
         self.steps: list[Step] = []
-        self.cells = 0
-        self._held = 0
+        self._pass_cost = pass_cost
         self._sequences: dict[Node, int] = {}
         self._started: Counter[Node] = Counter()
 
     def add_wave(self, nodes: list[Node]) -> None:
-        # What earlier waves left is a chain of ancestors, which share their positions.
-        self._held = max((node.end for node in self._sequences), default=0)
         levels: dict[int, list[Node]] = {}
         depth: dict[Node | None, int] = {}
         for node in nodes:
             if node.resume:
                 self.steps.append(Restore(self._take_sequence(node), node.resume))
-                self._held += node.end
             elif node.parent and not node.readers:
                 depth[node] = depth.get(node.parent, 0) + 1
                 levels.setdefault(depth[node], []).append(node)
         for level in sorted(levels):
             self._add_shared(levels[level])
         self._add_leaves([node for node in nodes if node.readers])
-        self.cells = max(self.cells, self._held)
 
     def _add_shared(self, nodes: list[Node]) -> None:
         # Every child evaluates a token that is cut, and a checkpoint loses some of its worth.
         penalties = [len(node.children) + 4.0 * node.marked for node in nodes]
-        lengths = cut([node.end - node.start for node in nodes], penalties, self.costs)
+        lengths = cut([node.end - node.start for node in nodes], penalties, self._pass_cost)
         for node, length in zip(nodes, lengths, strict=True):
             node.end = node.start + length
-        self._add_passes({node: node.end - node.start for node in nodes}, deep=0)
+        self._add_passes({node: node.end - node.start for node in nodes})
         self.steps += [Save(self._sequences[n], n.trunk[: n.end]) for n in nodes if n.marked]
 
     def _add_leaves(self, nodes: list[Node]) -> None:
-        lengths = [node.end - node.start for node in nodes]
-        widths = padded(lengths, self.costs)
-        padding = max(width - length for width, length in zip(widths, lengths, strict=True))
-        self._add_passes(dict(zip(nodes, widths, strict=True)), deep=padding + self.costs.tail)
+        widths = padded([node.end - node.start for node in nodes], self._pass_cost)
+        self._add_passes(dict(zip(nodes, widths, strict=True)))
         self.steps += [Drop(self._sequences.pop(node)) for node in nodes]
 
-    def _add_passes(self, widths: dict[Node, int], deep: int) -> None:
-        """Evaluate the nodes so that all finish together; the last `deep` columns get every layer.
-
-        Columns count down to 0 at that common end, and a node joins at its width.
-        """
+    def _add_passes(self, widths: dict[Node, int]) -> None:
+        """Columns count down to 0, where all nodes finish together; a node joins at its width."""
         for node in widths:
             self._start(node)
-        self._held += sum(widths.values())
-        edges = {0, *widths.values()}
-        count, last = len(widths), min(widths.values())
-        closing = self.costs.whole_tiles(deep, count)
-        if deep and count * (last - closing) * self.costs.shallow_saving > self.costs.overhead:
-            edges.add(closing)  # the columns before it can then be shallow
-        for left, right in pairwise(sorted(edges, reverse=True)):
+        for left, right in pairwise(sorted({0, *widths.values()}, reverse=True)):
             active = [node for node, width in widths.items() if width >= left]
-            step = _pass_width(left - right, len(active), self.costs)
+            step = MAX_PASS_TOKENS // len(active)
             for column in range(left, right, -step):
                 size = min(step, column - right)
                 lanes = tuple(self._lane(node, widths[node] - column, size) for node in active)
-                shallow = self.costs.shallow_saving > 0 and column - size >= deep
-                self.steps.append(Evaluate(lanes, shallow))
+                self.steps.append(Evaluate(lanes))
 
     def _lane(self, node: Node, offset: int, size: int) -> Lane:
         start = node.start + offset
         tokens = node.tokens(start, min(start + size, node.end))
-        output = len(tokens) - 1 if node.readers and start < node.end <= start + size else None
+        read = node.readers and start < node.end <= start + size
+        outputs = {len(tokens) - 1: node.readers} if read else {}
         tokens += node.branch[-1:] * (size - len(tokens))
-        return Lane(self._sequences[node], start, tokens, node.trunk, output, node.readers)
+        return Lane(self._sequences[node], start, tokens, node.trunk, outputs)
 
     def _start(self, node: Node) -> None:
         parent = node.parent
@@ -134,14 +123,3 @@ class _Planner:
         taken = set(self._sequences.values())
         self._sequences[node] = min(set(range(len(taken) + 1)) - taken)
         return self._sequences[node]
-
-
-def _pass_width(columns: int, lanes: int, costs: Costs) -> int:
-    """The width at which to cover the columns most cheaply; of equals, the most even."""
-    widest = min(columns, costs.largest_pass // lanes)
-
-    def cost(width: int) -> int:
-        whole, rest = divmod(columns, width)
-        return whole * costs.of_pass(lanes * width) + (costs.of_pass(lanes * rest) if rest else 0)
-
-    return widest if widest == columns else min(range(widest // 2 + 1, widest + 1), key=cost)
