@@ -21,6 +21,7 @@ from .schedule import Scheduler
 from .steps import Drop, Evaluate, Fork, Plan, Restore, Rewind, Save, Tokens
 
 CONTEXT_STEP = 4096
+LOGITS_STEP = 256  # whole tiles for every kernel
 SMALLEST_CONTEXT = 512  # clearing a larger one would slow a process's first answer
 
 
@@ -68,6 +69,7 @@ class Executor:
         plan = self.scheduler.plan(prompts)
         left = sum(step.size for step in plan.passes)
         pictures = _PictureRows(self, jobs, plan)
+        logits = self._logits_read(jobs)
         context = self._take_context(plan.cells)
         try:
             for step in plan.steps:
@@ -83,7 +85,7 @@ class Executor:
                 elif isinstance(step, Drop):
                     context.drop(step.sequence)
                 else:
-                    rows = context.evaluate(step, pictures)
+                    rows = context.evaluate(step, pictures, logits)
                     self._read(step, rows, jobs, outcomes)
                     left -= step.size
                     yield left
@@ -93,6 +95,13 @@ class Executor:
             context.close()  # whatever it still holds, no later request can meet it
             raise
         self._keep(context)
+
+    def _logits_read(self, jobs: Sequence[Job]) -> int:
+        """How far into the vocabulary answers are read. Options are common tokens, so not far."""
+        size = self.model.vocabulary_size
+        options = (forms for job in jobs for asked in job.asked for forms in asked.body.forms)
+        last = size if self._normalise else max(max(forms.values()) for forms in options)
+        return min(size, (last // LOGITS_STEP + 1) * LOGITS_STEP)
 
     def _read(
         self, step: Evaluate, rows: list[Floats], jobs: Sequence[Job], outcomes: list[Outcome]

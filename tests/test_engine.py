@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarge, hardware
+from d1gguf.native import library
 from d1gguf.native.context import Context
+from d1gguf.native.narrowing import Narrowed
 from d1gguf.native.vision import Projector
 from d1gguf.schema import parse_request, rotated
 from d1gguf.steps import Evaluate, Lane
@@ -117,6 +119,16 @@ def test_trunks_skip_the_top_layers():
     assert skipped[0] and not skipped[-1]
 
 
+def test_the_top_layers_and_the_head_compute_only_what_is_read(monkeypatch):
+    monkeypatch.setattr(library, "has_tiled_kernel", lambda: True)  # a repacked head stays whole
+    with D1.load("demo", device="cpu") as model, spy(Narrowed, "__init__") as narrow:
+        model.system_one(text(40), QUESTIONS)
+        vocabulary = model.executor.model.vocabulary_size
+    *products, (outputs, logits) = [call.args[2:] for call in narrow.call_args_list]
+    assert {len(rows) for rows, _ in products} == {5 * len(QUESTIONS)}
+    assert len(outputs) == len(QUESTIONS) and logits < vocabulary
+
+
 def test_one_requests_failure_spares_those_grouped_with_it(f32, alone):
     with f32.load() as model, patch.object(Projector, "encode", side_effect=EngineError("broken")):
         jobs = [model.prepare(parse_request("ok", QUESTIONS, p)) for p in ([noise((9, 9))], [])]
@@ -158,7 +170,7 @@ def test_misuse_of_a_context_raises_instead_of_aborting(demo):
     context = Context(demo.executor.model, 256)
 
     def evaluate(*lane, **more):
-        context.evaluate(Evaluate((Lane(*lane, **more),)), None)
+        context.evaluate(Evaluate((Lane(*lane, **more),)), None, 256)
 
     evaluate(0, 0, (5, 6))
     for misuse in (

@@ -161,7 +161,7 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu)
         # The branch gets the right keys, but the convolution state of another text.
         stranger = Context(context._model, 4096)
         length = context.lengths[source]
-        stranger.evaluate(Evaluate((Lane(0, 0, (50,) * length),)), None)
+        stranger.evaluate(Evaluate((Lane(0, 0, (50,) * length),)), None, 256)
         context.restore(63, length, stranger.save(0))
         stranger.close()
         fork(context, source, target)

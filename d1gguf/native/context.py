@@ -89,8 +89,10 @@ class Context:
         if not llama_cpp.llama_state_seq_set_data(self._handle, source, state.size, sequence):
             raise EngineError(f"could not restore a trunk: {library.take_errors()}")
 
-    def evaluate(self, step: Evaluate, picture_row: Callable[[int], Floats]) -> list[Floats]:
-        """One pass. Returns the logits that the lanes ask for, valid until the next pass."""
+    def evaluate(
+        self, step: Evaluate, picture_row: Callable[[int], Floats], logits: int
+    ) -> list[Floats]:
+        """One pass. Returns the first `logits` logits of each output, valid until the next pass."""
         llama_cpp.llama_batch_ext_clear(self._batch)
         outputs = []
         for lane in step.lanes:
@@ -105,13 +107,13 @@ class Context:
             raise EngineError(f"a pass has {len(outputs)} outputs")
         for index in outputs:
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
-        self.watcher.begin(step)
+        self.watcher.begin(step, logits)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
         if status := llama_cpp.llama_process(self._handle, decode, self._batch):
             raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
         self.watcher.check()
         rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)
-        return [np.ctypeslib.as_array(row, (self._model.vocabulary_size,)) for row in rows]
+        return [np.ctypeslib.as_array(row, (logits,)) for row in rows]
 
     def _add(self, lane: Lane, picture_row: Callable[[int], Floats]) -> int:
         position = llama_cpp.llama_pos()

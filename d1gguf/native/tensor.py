@@ -21,7 +21,7 @@ class Tensor(ctypes.Structure):
         shape, strides = self.ne[:dimensions][::-1], self.nb[:dimensions][::-1]
         return np.ndarray(shape, _ELEMENTS[self.type], memory, strides=strides)
 
-    def narrow(self, rows: range) -> None:
+    def keep_rows(self, rows: range) -> None:
         """Make a matrix stand for some of its rows."""
         self.data += rows.start * self.nb[1]
         self.ne[1] = len(rows)

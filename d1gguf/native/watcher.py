@@ -4,7 +4,6 @@ llama.cpp asks about the nodes in order until one is wanted, computes up to ther
 that node. So an input can be changed when it is asked about, and a result when it is shown.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +11,7 @@ from ..errors import EngineError
 from ..steps import Evaluate
 from .branching import Branching
 from .header import Shape
+from .narrowing import Narrowed
 from .tensor import Tensor, operation
 
 
@@ -20,9 +20,9 @@ class Watcher:
         self._shape = shape
         self._last_values = f"cache_v_l{shape.last_attention_layer} ".encode()
 
-    def begin(self, step: Evaluate) -> None:
+    def begin(self, step: Evaluate, logits: int) -> None:
         self.ended_early = False
-        self._size, self._deep = step.size, step.deep
+        self._size, self._deep, self._logits = step.size, step.deep, logits
         self._error: Exception | None = None
         self._when_shown: Callable[[], None] = lambda: None
         self._handlers: dict[bytes, Callable[[Tensor], bool]] = {b"SET_ROWS": self._store}
@@ -84,18 +84,12 @@ class Watcher:
         return self.ended_early
 
     def _product(self, deep: range, node: Tensor) -> bool:
-        if node.ne[1] != self._size:  # llama.cpp has already kept only the outputs
+        columns, rows = node.ne[:2]
+        if node.name == b"result_output" and not node.src[0].contents.extra:  # not repacked
+            narrowed = Narrowed(node, range(rows), self._logits)
+        elif rows == self._size:  # at the very end, llama.cpp keeps only the outputs itself
+            narrowed = Narrowed(node, deep, columns)
+        else:
             return False
-        whole, inputs = Tensor.from_buffer_copy(node), Tensor.from_buffer_copy(node.src[1].contents)
-        inputs.narrow(deep)
-        node.narrow(deep)
-        node.src[1] = ctypes.pointer(inputs)
-
-        def restore() -> None:
-            ctypes.pointer(node)[0] = whole
-            rows = node.array(2)
-            rows[: deep.start] = rows[deep.stop :] = 0  # stale memory could hold any bits
-
-        self._when_shown = restore
-        self._inputs = inputs  # alive until the node is computed
+        self._when_shown = narrowed.restore
         return True
