@@ -29,7 +29,7 @@ from .llama_source import build_server
 from .servers import D1GGUF_SERVE, LLAMA_SERVER, Server, serving
 from .twin import make_twin
 
-TUNED = "--no-repack -np 16 -kvu -c 32768 --cache-ram 1024"
+TUNED = "--no-repack -np 64 -kvu -c 32768 --cache-ram 1024"
 QUICK_WORKLOADS = ("one", "three")  # too brief to judge from one run, so they get several
 QUICK_RUNS = 6
 PYTORCH = "PyTorch BF16"
