@@ -74,7 +74,8 @@ class Cache:
         for mark in sorted(wanted):
             previous = marks[-1] if marks else resumed
             # Even the few tokens that open every prompt repay one pass, since all requests gain.
-            if mark - previous >= (cost if previous else cost // 4):
+            # In a batch they are shared anyway, and chance prefixes would split its passes.
+            if mark - previous >= (cost // 4 if alone and not previous else cost):
                 marks.append(mark)
         return marks
 

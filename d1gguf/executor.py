@@ -58,7 +58,7 @@ class Executor:
             return self._projector
 
     def run(self, jobs: Sequence[Job], outcomes: list[Outcome]) -> Generator[int, None, None]:
-        """Fill `outcomes`, yielding after each pass how many tokens are left.
+        """Fill `outcomes`, yielding between passes how many tokens are left.
 
         Closing the generator early saves the trunks evaluated so far, so a retry goes on there.
         """
@@ -71,6 +71,7 @@ class Executor:
         pictures = _PictureRows(self, jobs, plan)
         logits = self._logits_read(jobs)
         context = self._take_context(plan.cells)
+        done: Evaluate | None = None
         try:
             for step in plan.steps:
                 if isinstance(step, Restore):
@@ -85,13 +86,14 @@ class Executor:
                 elif isinstance(step, Drop):
                     context.drop(step.sequence)
                 else:
+                    if done:  # only now, so that the last pass's checkpoints are saved
+                        yield left
                     rows = context.evaluate(step, pictures, logits)
                     self._read(step, rows, jobs, outcomes)
-                    left -= step.size
-                    yield left
+                    done, left = step, left - step.size
         except BaseException as error:
-            if isinstance(error, GeneratorExit) and isinstance(step, Evaluate):
-                self._save_progress(context, step)
+            if isinstance(error, GeneratorExit) and done:
+                self._save_progress(context, done)
             context.close()  # whatever it still holds, no later request can meet it
             raise
         self._keep(context)

@@ -9,7 +9,7 @@ from . import prompt
 from .errors import ModelError, RequestTooLarge
 from .images import Picture
 from .schema import MAX_PATH_TOKENS, Choice, Question, Request, rotated
-from .steps import Tokens
+from .steps import CLOSING_TOKENS, Tokens
 from .tree import shared_length
 
 
@@ -56,7 +56,8 @@ class JobBuilder:
         self._question = vocabulary.tokenize(prompt.QUESTION)
         self.close = vocabulary.tokenize(prompt.CLOSE, control=True)
         answers = ["yes", "no", *"0123456789"]
-        if len(self._open) != 2 or None in map(self._single_token, answers):
+        framed = len(self._open) == 2 and len(self.close) >= CLOSING_TOKENS
+        if not framed or None in map(self._single_token, answers):
             raise ModelError("the model's vocabulary lacks d1's control or answer tokens")
 
     def _only_token(self, text: str) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 MAX_PASS_TOKENS = 512
 MAX_SEQUENCES = 64
 MAX_OUTPUTS = 64  # llama.cpp wants no fewer than sequences
+CLOSING_TOKENS = 5  # d1 ends every prompt with these, so no two branches share them
 
 Tokens = tuple[int, ...]
 Reader = tuple[int, int]

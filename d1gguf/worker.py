@@ -115,7 +115,7 @@ class Worker:
                     self._run_waiting(min(GROUP_TOKENS, left // 2))
                 if self._closed:  # perhaps while this group was in neither list
                     raise EngineError(CLOSED)
-                if left and all(task.future.done() for task in group):
+                if all(task.future.done() for task in group):
                     return
         for task in group:
             own, outcomes = outcomes[: len(task.jobs)], outcomes[len(task.jobs) :]

@@ -244,6 +244,21 @@ def test_a_short_request_overtakes_a_long_one_and_a_retry_goes_on(f32, alone):
         assert_same(model.system_one(state, {"q": Q}), alone(state, {"q": Q}))
 
 
+def test_a_stop_after_a_packed_pass_keeps_its_checkpoint(f32):
+    asked = {f"q{n}": {**Q, "instructions": text(60, n)} for n in range(12)}
+    with f32.load() as model:
+        passes = model.executor.run([model.prepare(parse_request(text(170), asked))], [])
+        next(passes)
+        passes.close()
+        assert reused(model, text(170), {"q": Q}) > 170
+
+
+def test_chance_prefixes_in_a_batch_are_not_saved():
+    with D1.load("demo") as model:
+        model.system_one_batch([(text(8, seed), {"q": Q}) for seed in range(100)])
+        assert model.executor.cache.used == 0
+
+
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_ctrl_c_aborts_the_pass_and_spoils_nothing(f32, alone):
     evaluate, aborted = Context.evaluate, []

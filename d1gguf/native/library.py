@@ -18,6 +18,7 @@ _LOG_ERROR = 4
 _DEDICATED_GPU, _INTEGRATED_GPU = 1, 2
 _log = logging.getLogger("d1gguf.llama")
 _errors: deque[str] = deque(maxlen=4)
+# A wheel may hold these as copies of llama.cpp's own, so bind nothing that changes global state.
 _libraries = {name: load_shared_library(name, _base_path) for name in ("ggml-base", "ggml")}
 
 

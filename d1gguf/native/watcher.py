@@ -2,6 +2,7 @@
 
 llama.cpp asks about the nodes in order until one is wanted, computes up to there, and then shows
 that node. So an input can be changed when it is asked about, and a result when it is shown.
+Wanting a node and then refusing it when shown ends the graph.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..steps import (
+    CLOSING_TOKENS,
     MAX_OUTPUTS,
     MAX_PASS_TOKENS,
     MAX_SEQUENCES,
@@ -21,8 +22,8 @@ from ..steps import (
 from ..tree import Node, Prompts, build_forest
 from .pack import Pack
 
-CLOSING_TOKENS = 5  # d1 ends every prompt with these, so no two branches share them
 KERNEL_TOKENS = 256  # the tiled kernel reads the weights once for this many tokens
+TOP_LAYERS_SHARE = 0.07  # of a token's cost; rows between two lanes' tails cannot skip them
 LEAVES_A_PACK = 12  # typically
 # Short packs wait for others to share a pass with. Their sequences, and the ancestors held for
 # later (at most log2 of the leaves), stay below MAX_SEQUENCES.
@@ -91,7 +92,8 @@ class _Planner:
         if packs and packs[0].stem:
             first = _Placed(packs.pop(0), sequence, start, checkpoint)
             if not (packs or apart):
-                first.pack.echo = reach if checkpoint else 0
+                if not checkpoint:
+                    first.pack.echo = 0  # nothing returns to the stem
                 self._finish(first)
                 return []
             self._evaluate([first])
@@ -153,7 +155,8 @@ class _Planner:
             width = group[0].pack.size
             while (
                 waiting
-                and width - waiting[-1].pack.size < self._settings.pass_cost
+                and width * (1 + TOP_LAYERS_SHARE) - waiting[-1].pack.size
+                < self._settings.pass_cost
                 and width * (len(group) + 1) <= MAX_PASS_TOKENS
                 and sum(len(placed.pack.tails) for placed in (*group, waiting[-1])) <= MAX_OUTPUTS
             ):
