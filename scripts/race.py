@@ -99,18 +99,22 @@ def _cold_starts(model: Path, workloads: Workloads) -> dict[str, list[float]]:
     return seconds
 
 
-def _pytorch(engine: D1) -> Contender:
+def _pytorch(engine: D1, workloads: Workloads) -> Contender:
     from .torch_twin import TorchTwin
 
     twin = TorchTwin()
-    return Contender(lambda call: [twin.answer(engine.prepare(parse_request(*r))) for r in call])
+    contender = Contender(
+        lambda call: [twin.answer(engine.prepare(parse_request(*r))) for r in call]
+    )
+    contender.send(workloads.calls("one")[0])  # warm up
+    return contender
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--pytorch", nargs="*", choices=list(SHAPES)[:-1], default=QUICK_WORKLOADS)
+    parser.add_argument("--pytorch", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--tuned", default=TUNED, help="llama-server's best flags")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -140,7 +144,9 @@ def main() -> None:
                     for contender in contenders.values():
                         contender.send(call)  # warm up
                 for name in names:
-                    extra = {PYTORCH: _pytorch(engine)} if name in options.pytorch else {}
+                    extra = (
+                        {PYTORCH: _pytorch(engine, workloads)} if name in options.pytorch else {}
+                    )
                     runs = _race(name, contenders | extra, workloads, options.rounds)
                     results["workloads"][name] = runs
                     options.output.write_text(json.dumps(results, indent=1) + "\n")

@@ -2,16 +2,19 @@
 
 import torch
 import transformers
+from PIL import Image
 
 from d1gguf.jobs import Job
 
 from . import twin
 
+IMAGE_TOKEN = twin.VOCABULARY - 1
+
 
 class TorchTwin:
     def __init__(self) -> None:
         kinds = ["full_attention" if i in twin.ATTENTION else "conv" for i in range(twin.LAYERS)]
-        config = transformers.Lfm2Config(
+        text = transformers.Lfm2Config(
             vocab_size=twin.VOCABULARY,
             hidden_size=twin.WIDTH,
             intermediate_size=twin.FEED_FORWARD,
@@ -21,8 +24,23 @@ class TorchTwin:
             num_attention_heads=twin.HEADS,
             num_key_value_heads=twin.KV_HEADS,
         )
+        vision = transformers.Siglip2VisionConfig(
+            hidden_size=twin.VISION_WIDTH,
+            intermediate_size=twin.VISION_FEED_FORWARD,
+            num_hidden_layers=twin.VISION_LAYERS,
+            num_attention_heads=twin.VISION_HEADS,
+            vision_use_head=False,
+        )
+        config = transformers.Lfm2VlConfig(
+            text_config=text,
+            vision_config=vision,
+            image_token_id=IMAGE_TOKEN,
+            projector_hidden_size=twin.WIDTH,
+            projector_use_layernorm=False,
+        )
+        self._processor = transformers.Lfm2VlImageProcessor()
         with torch.device("meta"):
-            model = transformers.Lfm2ForCausalLM(config).to(torch.bfloat16)
+            model = transformers.Lfm2VlForConditionalGeneration(config).to(torch.bfloat16)
         self._model = model.to_empty(device="cpu").eval()
         self._model.tie_weights()
         noise = (torch.randn(1 << 20) * 0.02).bfloat16()  # tiling it is far quicker than drawing
@@ -32,6 +50,9 @@ class TorchTwin:
 
     @torch.inference_mode()
     def answer(self, job: Job) -> None:
-        """One prompt a question, as the stock classes run it. Text only."""
+        """One prompt a question, as the stock classes run it."""
+        pictures = [Image.frombytes("RGB", picture.size, picture.rgb) for picture in job.pictures]
+        pixels = self._processor(pictures, return_tensors="pt") if pictures else {}
         for branch in job.branches:
-            self._model(torch.tensor([job.trunk + branch]), use_cache=False, logits_to_keep=1)
+            ids = [IMAGE_TOKEN if token < 0 else token for token in job.trunk + branch]
+            self._model(torch.tensor([ids]), **pixels, use_cache=False, logits_to_keep=1)
