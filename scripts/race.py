@@ -4,12 +4,10 @@ python -m scripts.race docs/race.json     then     python -m scripts.race_report
 """
 
 import argparse
-import compileall
 import json
 import os
 import random
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +18,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import d1gguf
 from d1gguf import D1
 from d1gguf.schema import parse_request
 from d1gguf.workloads import SHAPES, Call, Workloads
@@ -81,24 +78,6 @@ def _race(
     return runs
 
 
-def _cold_starts(model: Path, workloads: Workloads) -> dict[str, list[float]]:
-    """Seconds from no process to the answer of one short request, with the file in the OS cache."""
-    seconds: dict[str, list[float]] = {"default": [], "d1gguf ask": []}
-    compileall.compile_dir(Path(d1gguf.__file__).parent, quiet=1)  # as installing it does
-    for _ in range(5):
-        [[(state, questions, _)]] = workloads.calls("one")
-        started = time.perf_counter()
-        with serving(LLAMA_SERVER, "-m", model) as server:
-            server.ask(state, questions)
-            seconds["default"].append(time.perf_counter() - started)
-        request = json.dumps({"state": state, "questions": questions}).encode()
-        command = [sys.executable, "-m", "d1gguf", "ask", "-", "--model", str(model)]
-        started = time.perf_counter()
-        subprocess.run(command, input=request, check=True, capture_output=True)
-        seconds["d1gguf ask"].append(time.perf_counter() - started)
-    return seconds
-
-
 def _pytorch(engine: D1, workloads: Workloads) -> Contender:
     from .torch_twin import TorchTwin
 
@@ -132,7 +111,6 @@ def main() -> None:
     with D1.load(model, mmproj=projector) as engine:
         results["machine"] = f"{processor}, {os.cpu_count()} cores; {engine.runtime}"
         workloads = Workloads(lambda text: len(engine.executor.model.tokenize(text)), options.seed)
-        results["cold_start"] = _cold_starts(model, workloads)
         # llama-server loads a projector whether or not it is used, so text races go without.
         for pictures in (False, True):
             if not (names := [n for n in options.workloads if (n == "image") == pictures]):

@@ -74,5 +74,4 @@ if __name__ == "__main__":
     print(markdown(tables(results["workloads"])))
     for rival in RIVALS:
         print(f"Python API on {rival}: {speedups(results['workloads'], rival, TIMED[-1])[-1]:.2f}")
-    print("Cold start:", {who: round(mean(runs), 2) for who, runs in results["cold_start"].items()})
     draw(results["workloads"], source.with_suffix(".png"))
