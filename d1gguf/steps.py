@@ -1,6 +1,6 @@
 """The steps of a plan: plain data that the scheduler writes and the executor carries out."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,10 @@ CLOSING_TOKENS = 5  # d1 ends every prompt with these, so no two branches share 
 Tokens = tuple[int, ...]
 Reader = tuple[int, int]
 """Who reads an output: the index of a job, and of a branch in it."""
+
+
+def first_free(taken: Collection[int]) -> int:
+    return min(set(range(len(taken) + 1)).difference(taken))
 
 
 @dataclass(frozen=True)

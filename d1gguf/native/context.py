@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import EngineError
-from ..steps import MAX_OUTPUTS, MAX_PASS_TOKENS, MAX_SEQUENCES, Evaluate, Lane
+from ..steps import MAX_OUTPUTS, MAX_PASS_TOKENS, MAX_SEQUENCES, Evaluate, Lane, first_free
 from . import library
 from .model import Model
 from .watcher import Watcher
@@ -63,7 +63,7 @@ class Context:
     def rewind(self, sequence: int, length: int) -> None:
         """llama.cpp removes no tail, but a ranged copy keeps the head and the convolution state."""
         excess = self._length(sequence) - length
-        spare = min(set(range(MAX_SEQUENCES + 1)) - self.lengths.keys())
+        spare = first_free(self.lengths)
         self._claim(spare, length)
         llama_cpp.llama_memory_seq_cp(self._memory, sequence, spare, 0, length)
         self.drop(sequence)

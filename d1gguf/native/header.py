@@ -31,7 +31,10 @@ class Shape:
     exact: bool
     """Float32 weights, which get float32 keys and values too."""
     token_bytes: int
-    sequence_bytes: int
+
+    @property
+    def sequence_bytes(self) -> int:
+        return self.convolutions * self.reach * self.width * 4
 
 
 class _Settings(ctypes.Structure):
@@ -109,7 +112,6 @@ def read_shape(path: Path) -> Shape:
         tail=1 + (taps - 1) * (len(kv_heads) - 1 - last_attention),
         exact=exact,
         token_bytes=2 * sum(kv_heads) * (width // heads) * (4 if exact else 2),
-        sequence_bytes=kv_heads.count(0) * (taps - 1) * width * 4,
     )
 
 

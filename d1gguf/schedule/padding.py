@@ -9,7 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..steps import MAX_PASS_TOKENS, Drop, Evaluate, Fork, Lane, Plan, Restore, Save, Step
+from ..steps import (
+    MAX_PASS_TOKENS,
+    Drop,
+    Evaluate,
+    Fork,
+    Lane,
+    Plan,
+    Restore,
+    Save,
+    Step,
+    first_free,
+)
 from ..tree import Node, Prompts, build_forest
 from .staircase import cut, padded
 
@@ -120,6 +131,5 @@ class _Planner:
             self.steps.append(Fork(self._sequences[parent], self._take_sequence(node)))
 
     def _take_sequence(self, node: Node) -> int:
-        taken = set(self._sequences.values())
-        self._sequences[node] = min(set(range(len(taken) + 1)) - taken)
+        self._sequences[node] = first_free(self._sequences.values())
         return self._sequences[node]
