@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import D1Error, EngineError, InvalidRequest, ModelError, RequestTooLarge
 
 if TYPE_CHECKING:
-    from .engine import D1
-    from .schema import Choice, Noul, Score
+    from .api import D1
+    from .request.schema import Choice, Noul, Score
     from .typed import Decision, Levels
 
 __version__ = "0.1.0"
@@ -27,10 +27,10 @@ __all__ = [
 
 # Imported on first use, so that `d1gguf --help` starts at once and loads no native library.
 _HOMES = {
-    "D1": "engine",
-    "Choice": "schema",
-    "Noul": "schema",
-    "Score": "schema",
+    "D1": "api",
+    "Choice": "request.schema",
+    "Noul": "request.schema",
+    "Score": "request.schema",
     "Decision": "typed",
     "Levels": "typed",
 }

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from .errors import InvalidRequest
-from .readout import distribution
-from .schema import Choice, Noul, Question, Reply, Score, Usage, parse_questions, unique_keys
+from .request.reply import Reply, Usage, distribution
+from .request.schema import Choice, Noul, Question, Score, parse_questions, unique_keys
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -45,7 +45,7 @@ class Form(Generic[M]):
             name: dict(zip(self._values[name], distribution(answer).values(), strict=True))
             for name, answer in reply["answers"].items()
         }
-        best = {name: max(odds, key=odds.__getitem__) for name, odds in probabilities.items()}
+        best = {name: max(shares, key=shares.__getitem__) for name, shares in probabilities.items()}
         try:
             value = self._schema.model_validate(best, by_alias=False, by_name=True)
         except ValidationError as error:

@@ -16,7 +16,7 @@ while (($#)); do
 done
 cd "$(dirname "$0")/.."
 
-{ read -r board && read -r build_llama_cpp; } < <(python3 -m d1gguf.platforms "$root")
+{ read -r board && read -r build_llama_cpp; } < <(python3 -m d1gguf.machine.platforms "$root")
 if [[ $board != Jetson* ]]; then
   echo "error: this is not a Jetson that d1gguf knows ($board); see docs/install/" >&2
   exit 1

@@ -17,7 +17,7 @@ if not os.environ.get("D1GGUF_TEST_OFFICIAL"):
     os.environ.pop("HF_HUB_CACHE", None)
 
 from d1gguf import D1, cli
-from d1gguf.schedule import Padding
+from d1gguf.plan import GpuPlanner
 from scripts.servers import D1GGUF_SERVE, serving
 
 from .helpers import KEY, ROOT, SHARED
@@ -65,7 +65,7 @@ def exact(f32):
 def padded(f32):
     """Plans as it would on a GPU."""
     with f32.load() as model:
-        model.executor.scheduler = Padding()
+        model.executor.planner = GpuPlanner()
         yield model
 
 
@@ -78,7 +78,7 @@ def alone(f32):
         return {"answers": {k: a for reply in replies for k, a in reply["answers"].items()}}
 
     with f32.load(cache_bytes=0) as model:
-        model.executor.scheduler = Padding()
+        model.executor.planner = GpuPlanner()
         yield answer
 
 

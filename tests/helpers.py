@@ -9,12 +9,12 @@ import gguf
 import numpy as np
 from PIL import Image
 
-from d1gguf.readout import distribution
-from scripts.twin import write_like
+from d1gguf.request.reply import distribution
+from scripts.bench.twin import write_like
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
-CHECKPOINT = ROOT / "d1gguf" / "demo" / "checkpoint"
+CHECKPOINT = ROOT / "d1gguf" / "models" / "demo" / "checkpoint"
 COMMAND = [sys.executable, "-m", "d1gguf"]
 KEY = "test-key"
 

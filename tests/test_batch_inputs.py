@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from d1gguf import InvalidRequest
-from d1gguf.batch.rows import Source
-from d1gguf.reading import read_questions
-from d1gguf.schema import parse_questions, state_text
+from d1gguf.files.rows import RowSource
+from d1gguf.files.text import read_questions
+from d1gguf.request.schema import parse_questions, state_text
 
 from .helpers import Q, encoded, noise, write_lines
 
@@ -30,7 +30,7 @@ def delimited(rows, separator=",", end="\n"):
 
 def read(path, **options):
     kind = "folder" if path.is_dir() else path.suffix[1:]
-    rows = Source(path, kind, ASKED, folder=path.parent, **options).rows()
+    rows = RowSource(path, kind, ASKED, folder=path.parent, **options).rows()
     return [(row.id, getattr(row.request, "state", str(row.request))) for row in rows]
 
 
@@ -189,7 +189,7 @@ def test_one_line_in_another_encoding_is_one_bad_row(tmp_path):
 
 def test_a_request_with_fields_of_its_own_keeps_its_pictures(tmp_path):
     path = write_lines(tmp_path / "in.jsonl", [{"state": "a", "images": ["b.png"], "from": "web"}])
-    [row] = Source(path, "jsonl", ASKED).rows()
+    [row] = RowSource(path, "jsonl", ASKED).rows()
     assert (row.request.state, len(row.request.images)) == ("a", 1)
 
 
@@ -201,7 +201,7 @@ def test_deep_nesting_in_any_field_is_one_bad_row(tmp_path):
 
 def test_a_folder_is_listed_once(tmp_path):
     saved(tmp_path, "hi", "b.txt")
-    source = Source(tmp_path, "folder", ASKED)
+    source = RowSource(tmp_path, "folder", ASKED)
     first = list(source.rows())
     saved(tmp_path, "new", "a.txt")
     assert list(source.rows()) == first

@@ -59,7 +59,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)
-    for name in ("models.lock", "py.typed", "server/playground.html", "parity/builtin.jsonl"):
+    for name in (
+        "models/models.lock",
+        "py.typed",
+        "server/playground.html",
+        "parity/builtin.jsonl",
+    ):
         assert (tmp_path / "d1gguf" / name).is_file()
     command = [sys.executable, "-m", "d1gguf", "pull", "-m", "demo"]
     assert str(tmp_path) in subprocess.check_output(command, cwd=tmp_path, text=True)

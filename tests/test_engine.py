@@ -11,13 +11,14 @@ import numpy as np
 import psutil
 import pytest
 
-from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarge, hardware
+from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarge
+from d1gguf.machine import hardware
 from d1gguf.native import library
 from d1gguf.native.context import Context
-from d1gguf.native.narrowing import Narrowed
+from d1gguf.native.graph.narrowing import Narrowed
 from d1gguf.native.vision import Projector
-from d1gguf.schema import parse_request, rotated
-from d1gguf.steps import Evaluate, Lane
+from d1gguf.plan.steps import Evaluate, SequenceSlice
+from d1gguf.request.schema import parse_request, rotated
 
 from .helpers import (
     QUESTIONS,
@@ -57,8 +58,8 @@ def test_the_reply_has_liquids_shape(demo):
 
 
 def test_sixty_options_sum_to_one_unrounded(demo):
-    odds = probabilities(demo.system_one(REFUND, {"q": Choice("?", [f"o{i}" for i in range(60)])}))
-    assert abs(odds.sum() - 1) < 1e-9 and odds.min() > 0 and any(odds != odds.round(6))
+    found = probabilities(demo.system_one(REFUND, {"q": Choice("?", [f"o{i}" for i in range(60)])}))
+    assert abs(found.sum() - 1) < 1e-9 and found.min() > 0 and any(found != found.round(6))
 
 
 @pytest.mark.parametrize("images", [[], [noise((64, 64))]])
@@ -111,7 +112,7 @@ def test_trunks_skip_the_top_layers():
 
         def watched(context, *arguments):
             rows = evaluate(context, *arguments)
-            skipped.append(context.watcher.ended_early)
+            skipped.append(context.editor.ended_early)
             return rows
 
         with patch.object(Context, "evaluate", watched):
@@ -170,7 +171,7 @@ def test_misuse_of_a_context_raises_instead_of_aborting(demo):
     context = Context(demo.executor.model, 256)
 
     def evaluate(*lane, **more):
-        context.evaluate(Evaluate((Lane(*lane, **more),)), None, 256)
+        context.evaluate(Evaluate((SequenceSlice(*lane, **more),)), None, 256)
 
     evaluate(0, 0, (5, 6))
     for misuse in (
@@ -194,7 +195,7 @@ def test_the_longest_path_works_and_is_not_paid_for_afterwards():
         with spy(Context, "evaluate") as evaluate:
             reply = model.system_one("the" + " the" * spare, {"q": Q})
         assert reply["usage"]["input_tokens"] == 32_768
-        lanes = [lane for call in evaluate.call_args_list for lane in call.args[1].lanes]
+        lanes = [lane for call in evaluate.call_args_list for lane in call.args[1].slices]
         assert sum(len(lane.outputs) for lane in lanes) == 1
         with pytest.raises(RequestTooLarge, match="32,769 in all, over the limit of 32,768"):
             model.system_one("the" + " the" * (spare + 1), {"q": Q})

@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from d1gguf import D1, Choice, EngineError, Noul, Score
-from d1gguf.native import library, watcher
-from d1gguf.native.branching import Branching
+from d1gguf.native import library
 from d1gguf.native.context import Context
-from d1gguf.readout import make_answer
-from d1gguf.schedule import Padding
-from d1gguf.schema import parse_request
-from d1gguf.steps import Evaluate, Lane
+from d1gguf.native.graph import editor
+from d1gguf.native.graph.branching import Branching
+from d1gguf.plan import GpuPlanner
+from d1gguf.plan.steps import Evaluate, SequenceSlice
+from d1gguf.request.reply import make_answer
+from d1gguf.request.schema import parse_request
 from scripts.llama_source import SERVER
 from scripts.servers import LLAMA_SERVER, serving
 
@@ -65,7 +66,7 @@ def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_g
     process = llama_cpp.llama_process
     with f32.load(cache_bytes=700_000) as model:
         if as_on_gpu:
-            model.executor.scheduler = Padding()
+            model.executor.planner = GpuPlanner()
         for request, failing_pass in history:
             outcomes = iter(range(10_000))
 
@@ -124,11 +125,11 @@ def test_packs_work_with_either_quantized_kernel(monkeypatch, tiled):
     monkeypatch.setattr(library, "has_tiled_kernel", lambda: tiled)
     with D1.load("demo", device="cpu", cache_bytes=0) as model:
         packed = model.system_one(REFUND, QUESTIONS)
-        model.executor.scheduler = Padding()
+        model.executor.planner = GpuPlanner()
         assert_same(packed, model.system_one(REFUND, QUESTIONS), 0.005)
 
 
-@pytest.mark.parametrize("edit", ["set_positions", "set_mask", "mend"])
+@pytest.mark.parametrize("edit", ["set_positions", "set_mask", "recompute_seams"])
 def test_these_checks_fail_when_a_packed_lane_is_left_as_one_text(f32, alone, edit):
     with f32.load(device="cpu") as model, patch.object(Branching, edit):
         reply = model.system_one(text(40), QUESTIONS)
@@ -139,9 +140,9 @@ def test_these_checks_fail_when_a_packed_lane_is_left_as_one_text(f32, alone, ed
 def test_a_pack_that_cannot_be_steered_is_an_error(f32, alone):
     with f32.load(device="cpu") as model:
         for fault, reason in [
-            (patch.object(Branching, "mend", side_effect=MemoryError("full")), "full"),
+            (patch.object(Branching, "recompute_seams", side_effect=MemoryError("full")), "full"),
             (patch.object(Branching, "set_mask", side_effect=ValueError("shape")), "shape"),
-            (patch.object(watcher, "operation", lambda _: b"NEW"), "graph"),
+            (patch.object(editor, "operation", lambda _: b"NEW"), "graph"),
         ]:
             with fault, pytest.raises(EngineError, match=reason):
                 model.system_one(text(40), QUESTIONS)
@@ -161,7 +162,7 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu)
         # The branch gets the right keys, but the convolution state of another text.
         stranger = Context(context._model, 4096)
         length = context.lengths[source]
-        stranger.evaluate(Evaluate((Lane(0, 0, (50,) * length),)), None, 256)
+        stranger.evaluate(Evaluate((SequenceSlice(0, 0, (50,) * length),)), None, 256)
         context.restore(63, length, stranger.save(0))
         stranger.close()
         fork(context, source, target)
@@ -176,7 +177,7 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu)
     expected = alone(text(40), asked)
     with f32.load(cache_bytes=0) as model:
         if as_on_gpu:
-            model.executor.scheduler = Padding()
+            model.executor.planner = GpuPlanner()
         assert_same(model.system_one(text(40), asked), expected)
         with patch.object(Context, "fork", broken):
             reply = model.system_one(text(40), asked)
@@ -192,8 +193,10 @@ def transformers_answer():
 
     def answer(*given):
         request = parse_request(*given)
-        odds = reference.answer(request).probabilities
-        return {"answers": {k: make_answer(q, odds[k]) for k, q in request.questions.items()}}
+        probabilities = reference.answer(request).probabilities
+        return {
+            "answers": {k: make_answer(q, probabilities[k]) for k, q in request.questions.items()}
+        }
 
     return answer
 

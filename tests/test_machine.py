@@ -7,7 +7,9 @@ import subprocess
 import psutil
 import pytest
 
-from d1gguf import doctor, hardware, models, platforms
+from d1gguf import models
+from d1gguf.diagnostics import doctor
+from d1gguf.machine import hardware, platforms
 from d1gguf.native import library
 from d1gguf.native.context import Context
 

@@ -8,13 +8,13 @@ from scipy import special, stats
 from sklearn import calibration, metrics
 
 from d1gguf.parity.fitting import fit_temperatures, held_out
-from d1gguf.parity.metrics import Decision, Labelled, drift, safe_margin
+from d1gguf.parity.metrics import Labelled, Prediction, drift, safe_margin
 
 
 def decisions(rows, labels=None, kind="choice", per_case=1):
     labels = [None] * len(rows) if labels is None else labels
     pairs = enumerate(zip(rows, labels, strict=True))
-    return [Decision(i // per_case, "q", kind, np.array(row), label) for i, (row, label) in pairs]
+    return [Prediction(i // per_case, "q", kind, np.array(row), label) for i, (row, label) in pairs]
 
 
 def pairs(first, second, kind="choice"):
@@ -24,8 +24,8 @@ def pairs(first, second, kind="choice"):
 def sample(count, seed=0):
     """Probabilities, and labels drawn from them."""
     rng = np.random.default_rng(seed)
-    odds = special.softmax(rng.normal(0, 1.5, (count, 4)), axis=1)
-    return odds, np.array([rng.choice(4, p=row) for row in odds])
+    probabilities = special.softmax(rng.normal(0, 1.5, (count, 4)), axis=1)
+    return probabilities, np.array([rng.choice(4, p=row) for row in probabilities])
 
 
 def test_drift():
@@ -56,14 +56,18 @@ def test_drift_is_bounded_and_zero_against_itself(seed, count):
 
 
 def test_labelled_scores():
-    odds, labels = sample(500)
-    found = Labelled(decisions(odds, labels)).summary()
-    top, right = odds.max(1), odds.argmax(1) == labels
+    probabilities, labels = sample(500)
+    found = Labelled(decisions(probabilities, labels)).summary()
+    top, right = probabilities.max(1), probabilities.argmax(1) == labels
     accuracy, probability = calibration.calibration_curve(right, top, n_bins=10)
     counts = np.histogram(top, np.linspace(0, 1, 11))[0]
-    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(labels, odds.argmax(1)))
-    assert found["log_loss"] == pytest.approx(metrics.log_loss(labels, odds))
-    assert found["brier"] == pytest.approx(4 * metrics.mean_squared_error(np.eye(4)[labels], odds))
+    assert found["accuracy"] == pytest.approx(
+        metrics.accuracy_score(labels, probabilities.argmax(1))
+    )
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(labels, probabilities))
+    assert found["brier"] == pytest.approx(
+        4 * metrics.mean_squared_error(np.eye(4)[labels], probabilities)
+    )
     assert found["ece"] == pytest.approx(counts[counts > 0] @ abs(accuracy - probability) / 500)
     assert [row["accuracy"] for row in found["reliability"]] == pytest.approx(accuracy)
     [covered] = (row for row in found["coverage"] if row["threshold"] == 0.7)
@@ -76,13 +80,13 @@ def test_labelled_scores():
 
 
 def test_intervals_resample_cases_and_are_paired():
-    odds, labels = sample(100)
-    once = Labelled(decisions(odds, labels))
-    repeated = Labelled(decisions(odds.repeat(9, 0), labels.repeat(9), per_case=9))
+    probabilities, labels = sample(100)
+    once = Labelled(decisions(probabilities, labels))
+    repeated = Labelled(decisions(probabilities.repeat(9, 0), labels.repeat(9), per_case=9))
     width = np.ptp(once.summary()["intervals"]["accuracy"])
     assert np.ptp(repeated.summary()["intervals"]["accuracy"]) == pytest.approx(width)
     assert once.change_from(once)["intervals"]["accuracy"] == [0, 0]
-    assert Labelled(decisions(odds[:29], labels[:29])).summary()["intervals"] is None
+    assert Labelled(decisions(probabilities[:29], labels[:29])).summary()["intervals"] is None
 
 
 def test_safe_margin():
@@ -96,15 +100,21 @@ def test_safe_margin():
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])
 def test_a_known_miscalibration_is_recovered(temperature):
-    odds, labels = sample(4000)
-    skewed = decisions(special.softmax(np.log(odds) * temperature, axis=1), labels)
+    probabilities, labels = sample(4000)
+    skewed = decisions(special.softmax(np.log(probabilities) * temperature, axis=1), labels)
     assert fit_temperatures(skewed) == pytest.approx({"choice": temperature}, rel=0.06)
     assert Labelled(held_out(skewed)).summary()["ece"] < 0.03
 
 
 def test_a_held_out_case_is_scored_without_its_own_label():
-    odds, labels = sample(40)
+    probabilities, labels = sample(40)
     other = np.r_[(labels[0] + 1) % 4, labels[1:]]
-    first, second = held_out(decisions(odds, labels)), held_out(decisions(odds, other))
-    assert np.array_equal(first[0].odds, second[0].odds)
-    assert any(not np.array_equal(a.odds, b.odds) for a, b in zip(first, second, strict=True))
+    first, second = (
+        held_out(decisions(probabilities, labels)),
+        held_out(decisions(probabilities, other)),
+    )
+    assert np.array_equal(first[0].probabilities, second[0].probabilities)
+    assert any(
+        not np.array_equal(a.probabilities, b.probabilities)
+        for a, b in zip(first, second, strict=True)
+    )

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from d1gguf import Choice, InvalidRequest, Noul, RequestTooLarge, Score, prompt
-from d1gguf.schema import parse_request
+from d1gguf import Choice, InvalidRequest, Noul, RequestTooLarge, Score
+from d1gguf.request import prompt
+from d1gguf.request.schema import parse_request
 
 from .helpers import Q
 

@@ -44,8 +44,8 @@ def abandoned(server, body):
 
 
 def test_confidence_follows_the_protocol():
-    odds = {"0": 0.6, "1": 0.3, "2": 0.1}
-    answers = {kind: {"type": kind, "probabilities": odds} for kind in ("choice", "score")}
+    probabilities = {"0": 0.6, "1": 0.3, "2": 0.1}
+    answers = {kind: {"type": kind, "probabilities": probabilities} for kind in ("choice", "score")}
     with_protocol_confidence({"answers": answers})
     assert [answer["confidence"] for answer in answers.values()] == pytest.approx([0.4, 0.25])
 

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from .. import hardware, models
-from ..calibration import Calibration
+from .. import models
+from ..engine.calibration import Calibration
 from ..errors import EngineError, InvalidRequest, ModelError
-from ..schema import Request
-from .records import Record, Settings, decide_rows
-from .rows import Row
+from ..files.rows import Row
+from ..machine import hardware
+from ..request.schema import Request
+from .results import RowResult, Settings, decide_rows
 
 LOCAL = "local"
 RETRIES = 2
@@ -26,7 +27,7 @@ WINDOW_PARCELS, WINDOW_BYTES = 512, 256 << 20
 
 class Decider:
     def __init__(self, settings: Settings, model_sha256: str) -> None:
-        from ..engine import D1
+        from ..api import D1
 
         self._settings, self._model = settings, D1.load(**settings.model)
         if models.sha256_of(self._model.files.model) != model_sha256:
@@ -38,7 +39,7 @@ class Decider:
         return {"parcel": pickle.dumps(list(records))}
 
 
-def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[Record]:
+def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[RowResult]:
     arguments = dict(settings.model)
     files = models.resolve(arguments["model"], arguments["mmproj"])
     if path := arguments["calibration"]:

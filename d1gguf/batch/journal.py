@@ -15,10 +15,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .. import formats
 from ..errors import InvalidRequest
-from ..reading import read_document
-from .records import Record
+from ..files import stored
+from ..files.text import read_document
+from .results import RowResult
 
 _SYNC_SECONDS = 5
 
@@ -52,17 +52,17 @@ class Journal:
         if self.lines.exists():
             advice = "pass --resume to finish it, or --overwrite to start again"
             raise InvalidRequest(f"{self.lines} holds an unfinished run; {advice}")
-        formats.refuse_existing(self.output)
+        stored.refuse_existing(self.output)
 
     def begin(self, identity: dict[str, Any], resume: bool) -> int:
         """Start or take up the run. Returns how many rows are done already."""
         if not (resume and self._manifest.exists()):
             self.lines.unlink(missing_ok=True)
-            self._job = {**formats.stamp("batch"), "identity": identity, "replaces": self._stamp()}
+            self._job = {**stored.stamp("batch"), "identity": identity, "replaces": self._stamp()}
             self._save()
         else:
             self._job = read_document(self._manifest)
-            formats.check_stamp(self._job, "batch", self._manifest)
+            stored.check_stamp(self._job, "batch", self._manifest)
             for what, value in identity.items():
                 if self._job.get("identity", {}).get(what) != value:
                     raise InvalidRequest(f"cannot resume: the {what} changed since the run began")
@@ -70,9 +70,9 @@ class Journal:
                 self.summary = self._job["summary"]
                 return 0
         self.lines.touch()
-        return formats.drop_torn_line(self.lines)
+        return stored.drop_torn_line(self.lines)
 
-    def append(self, records: Iterable[Record]) -> None:
+    def append(self, records: Iterable[RowResult]) -> None:
         synced = time.monotonic()
         with self.lines.open("ab") as stream:
             for record in records:
@@ -87,7 +87,7 @@ class Journal:
     def finishing(self) -> Iterator[None]:
         """Wraps the writing of the output, so that a stop at any point can be resumed."""
         if "summary" not in self._job and self._stamp() != self._job["replaces"]:
-            formats.refuse_existing(self.output)  # it appeared or changed during the run
+            stored.refuse_existing(self.output)  # it appeared or changed during the run
         counts = Counter({"rows": 0, "errors": 0, "review": 0})
         with self.lines.open("rb") as lines:
             for record in map(json.loads, lines):
@@ -108,4 +108,4 @@ class Journal:
         return self.output.stat().st_mtime_ns if self.output.exists() else None
 
     def _save(self) -> None:
-        formats.write_whole(self._manifest, json.dumps(self._job, indent=2) + "\n")
+        stored.write_whole(self._manifest, json.dumps(self._job, indent=2) + "\n")

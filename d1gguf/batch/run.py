@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
+from ..display.notices import track
 from ..errors import D1Error, InvalidRequest
-from ..notices import track
+from ..files.rows import Row, RowSource
 from .journal import Journal
-from .records import Record, Settings, decide_rows
-from .rows import Row, Source
+from .results import RowResult, Settings, decide_rows
 from .survey import survey
 from .writers import is_tabular, write_output
 
 
 def run_batch(
-    source: Source, output: Path, settings: Settings, resume: bool, overwrite: bool
+    source: RowSource, output: Path, settings: Settings, resume: bool, overwrite: bool
 ) -> dict[str, int]:
     """Returns the counts of rows, of errors and of rows to review."""
     tabular = is_tabular(output)
@@ -61,13 +61,13 @@ def _model_identity(arguments: dict[str, Any]) -> dict[str, Any]:
     return {**hashes, "--rotations": arguments["rotations"]}
 
 
-def _decide(rows: Iterator[Row], settings: Settings) -> Iterator[Record]:
+def _decide(rows: Iterator[Row], settings: Settings) -> Iterator[RowResult]:
     if settings.ray_address:
         from .cluster import decide_on_ray
 
         yield from decide_on_ray(rows, settings)
         return
-    from ..engine import D1
+    from ..api import D1
 
     with D1.load(**settings.model) as model:
         yield from decide_rows(model, rows, settings)

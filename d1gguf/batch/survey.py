@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InvalidRequest
-from ..schema import Request
-from .records import ERROR_COLUMN, answer_columns
-from .rows import Source
-from .tables import column_key
+from ..files.rows import RowSource
+from ..files.tables.header import column_key
+from ..request.schema import Request
+from .results import ERROR_COLUMN, answer_columns
 
 MAX_COLUMNS = 16_384  # Excel's own limit
 
@@ -22,7 +22,7 @@ class Survey:
     added_columns: dict[str, type]
 
 
-def survey(source: Source, tabular: bool, review: bool) -> Survey:
+def survey(source: RowSource, tabular: bool, review: bool) -> Survey:
     digest = hashlib.sha256()
     kept: dict[str, None] = {}
     added: dict[str, type] = {}

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest, require_extra
-from ..formats import replacing
-from .records import ERROR_COLUMN, flatten
-from .rows import Source
+from ..files.rows import RowSource
+from ..files.stored import replacing
+from .results import ERROR_COLUMN, flatten
 from .survey import Survey
 
 JSON_LINES = (".jsonl", ".ndjson")
@@ -32,7 +32,7 @@ def is_tabular(output: Path) -> bool:
     return suffix not in JSON_LINES
 
 
-def write_output(output: Path, journal: Path, source: Source, found: Survey) -> None:
+def write_output(output: Path, journal: Path, source: RowSource, found: Survey) -> None:
     suffix = output.suffix.lower()
     columns = dict.fromkeys(found.input_columns, str) | found.added_columns
     with replacing(output) as draft:
@@ -44,7 +44,7 @@ def write_output(output: Path, journal: Path, source: Source, found: Survey) -> 
             _write_delimited(draft, columns, _joined(journal, source), suffix)
 
 
-def _joined(journal: Path, source: Source) -> Iterator[dict[str, Any]]:
+def _joined(journal: Path, source: RowSource) -> Iterator[dict[str, Any]]:
     with journal.open("rb") as lines:
         for row, line in zip(source.rows(), lines, strict=True):
             record = json.loads(line)
@@ -75,7 +75,7 @@ def _as_text(value: Any) -> str | None:
 
 
 def _write_parquet(
-    path: Path, columns: dict[str, type], rows: Iterator[dict[str, Any]], source: Source
+    path: Path, columns: dict[str, type], rows: Iterator[dict[str, Any]], source: RowSource
 ) -> None:
     import pyarrow
     from pyarrow import parquet

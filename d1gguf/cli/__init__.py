@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from ..document import printable
+from ..display.blocks import printable
 from ..errors import D1Error
 from . import ask, batch, bench, calibrate, doctor, evaluate, parity, pull, serve
 

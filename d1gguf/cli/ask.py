@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ..document import Block, Heading, Table, show
+from ..display.blocks import Block, Heading, Table, show
 from ..errors import InvalidRequest
 from .options import AsJson, ModelOptions, print_json, with_model_options
 
 if TYPE_CHECKING:
-    from ..schema import Reply
+    from ..request.reply import Reply
 
 BAR_WIDTH = 30
 OPTIONS_SHOWN = 12
@@ -39,8 +39,10 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Answer questions about one state, from a request file or from flags."""
-    from .. import explain as explaining
-    from .. import images, reading, schema
+    from ..diagnostics import explain as explaining
+    from ..files import text as reading
+    from ..request import pictures as images
+    from ..request import schema
 
     if request and (state is not None or any([state_file, image, noul, choice, score, questions])):
         raise InvalidRequest("give either a request file or flags that describe one, not both")
@@ -71,7 +73,7 @@ def ask(
     with options.load() as model:
         job = model.prepare(parsed)
         if explain:
-            show(explaining.explain(job, model.executor.scheduler), stderr=as_json)
+            show(explaining.explain(job, model.executor.planner), stderr=as_json)
         [reply] = model.evaluate([job])
     if as_json:
         print_json(reply)
@@ -88,7 +90,7 @@ def _split(flag: str) -> list[str]:
 
 
 def _bars(reply: "Reply") -> list[Block]:
-    from ..readout import distribution, top_option
+    from ..request.reply import distribution, top_option
 
     block = "█" if sys.stdout.encoding.lower().startswith("utf") else "#"
     blocks: list[Block] = []

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..document import show
+from ..display.blocks import show
 from ..errors import InvalidRequest, require_extra
 from .options import ModelOptions, Overwrite, with_model_options
 
@@ -56,10 +56,10 @@ def batch(
     ray_workers: Annotated[int | None, Option(min=1, help="[default: one a machine]")] = None,
 ) -> None:
     """Ask the same questions of every row of a file. Exits with 1 if any row failed."""
-    from ..batch.records import Settings
-    from ..batch.rows import FORMATS, Source
+    from ..batch.results import Settings
     from ..batch.run import run_batch
-    from ..reading import STDIN, UTF_8, read_questions
+    from ..files.rows import FORMATS, RowSource
+    from ..files.text import STDIN, UTF_8, read_questions
 
     if ray:
         require_extra("ray", "ray")
@@ -88,7 +88,9 @@ def batch(
             with path.open("wb") as copy:
                 shutil.copyfileobj(piped, copy)
         columns = state_column or [], image_column or []
-        rows = Source(path, kind, asked, *columns, sheet, encoding or UTF_8, source.parent, output)
+        rows = RowSource(
+            path, kind, asked, *columns, sheet, encoding or UTF_8, source.parent, output
+        )
         try:
             counts = run_batch(rows, output, settings, resume, overwrite)
         except KeyboardInterrupt:

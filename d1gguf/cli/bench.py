@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
-from ..document import Table, show
+from ..diagnostics.workloads import SHAPES
+from ..display.blocks import Table, show
 from ..errors import InvalidRequest
-from ..workloads import SHAPES
 from .options import AsJson, ModelOptions, print_json, with_model_options
 
 
@@ -21,8 +21,8 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time this machine and model: latency, decisions a second and memory."""
-    from ..bench import time_workload
-    from ..notices import track
+    from ..diagnostics.bench import time_workload
+    from ..display.notices import track
 
     if unknown := set(workload or []) - set(SHAPES):
         raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..document import show
+from ..display.blocks import show
 from .options import AsJson, LabelledCases, ModelOptions, Overwrite, print_json, with_model_options
 
 

@@ -1,13 +1,13 @@
 from typer import Exit
 
-from ..document import show
+from ..display.blocks import show
 from .options import AsJson, ModelOptions, print_json, with_model_options
 
 
 @with_model_options("cache_mb", "calibration", "rotations")
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
-    from ..doctor import examine
+    from ..diagnostics.doctor import examine
 
     report = examine(options.model, options.mmproj, options.device.value, options.threads)
     if as_json:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..document import show
+from ..display.blocks import show
 from .options import AsJson, LabelledCases, ModelOptions, print_json, with_model_options
 
 

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from ..models import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from ..engine import D1
+    from ..api import D1
 
 Command = Callable[..., None]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
@@ -55,7 +55,7 @@ class ModelOptions:
         return {**settings, "cache_bytes": None if megabytes is None else megabytes << 20}
 
     def load(self) -> "D1":
-        from ..engine import D1
+        from ..api import D1
 
         return D1.load(**self.arguments())
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..document import show
+from ..display.blocks import show
 from ..errors import require_extra
 from ..models import DEFAULT_MODEL
 from .options import MODEL_HELP, ModelOptions, with_model_options

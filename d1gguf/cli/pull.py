@@ -1,5 +1,5 @@
 from .. import models
-from ..notices import say_once
+from ..display.notices import say_once
 from .options import ModelOptions, with_model_options
 
 

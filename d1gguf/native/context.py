@@ -8,10 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import EngineError
-from ..steps import MAX_OUTPUTS, MAX_PASS_TOKENS, MAX_SEQUENCES, Evaluate, Lane, first_free
+from ..plan.steps import (
+    MAX_OUTPUTS,
+    MAX_PASS_TOKENS,
+    MAX_SEQUENCES,
+    Evaluate,
+    SequenceSlice,
+    first_free,
+)
 from . import library
+from .graph.editor import GraphEditor
 from .model import Model
-from .watcher import Watcher
 
 Floats = NDArray[np.float32]
 
@@ -28,9 +35,9 @@ class Context:
     def __init__(self, model: Model, cells: int) -> None:
         self.cells = cells
         self.lengths: dict[int, int] = {}
-        self.watcher = Watcher(model.shape)
+        self.editor = GraphEditor(model.shape)
         self._model = model
-        self._callback = llama_cpp.ggml_backend_sched_eval_callback(self.watcher)
+        self._callback = llama_cpp.ggml_backend_sched_eval_callback(self.editor)
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx = cells
         settings.n_batch = settings.n_ubatch = MAX_PASS_TOKENS
@@ -40,7 +47,7 @@ class Context:
         settings.op_offload = settings.offload_kqv = model.on_gpu
         settings.abort_callback = model.stop.callback
         settings.abort_callback_data = model.stop.address
-        if model.shape.exact:
+        if model.shape.is_float32:
             settings.type_k = settings.type_v = llama_cpp.GGML_TYPE_F32
         if not model.on_gpu:  # on a GPU the callback costs more than it saves
             settings.cb_eval = self._callback
@@ -95,41 +102,41 @@ class Context:
         """One pass. Returns the first `logits` logits of each output, valid until the next pass."""
         llama_cpp.llama_batch_ext_clear(self._batch)
         outputs = []
-        for lane in step.lanes:
-            if lane.start == 0:
-                self._claim(lane.sequence, 0)
-            if self._length(lane.sequence) != lane.start:
-                raise EngineError(f"sequence {lane.sequence} does not end at {lane.start}")
-            first = self._add(lane, picture_row)
-            self.lengths[lane.sequence] += len(lane.tokens)
-            outputs += [first + index for index in lane.outputs]
+        for piece in step.slices:
+            if piece.start == 0:
+                self._claim(piece.sequence, 0)
+            if self._length(piece.sequence) != piece.start:
+                raise EngineError(f"sequence {piece.sequence} does not end at {piece.start}")
+            first = self._add(piece, picture_row)
+            self.lengths[piece.sequence] += len(piece.tokens)
+            outputs += [first + index for index in piece.outputs]
         if len(outputs) > MAX_OUTPUTS:
             raise EngineError(f"a pass has {len(outputs)} outputs")
         for index in outputs:
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
-        self.watcher.begin(step, logits)
+        self.editor.begin(step, logits)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
         if status := llama_cpp.llama_process(self._handle, decode, self._batch):
             raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
-        self.watcher.check()
+        self.editor.check()
         rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)
         return [np.ctypeslib.as_array(row, (logits,)) for row in rows]
 
-    def _add(self, lane: Lane, picture_row: Callable[[int], Floats]) -> int:
+    def _add(self, piece: SequenceSlice, picture_row: Callable[[int], Floats]) -> int:
         position = llama_cpp.llama_pos()
         at = ctypes.pointer(position)
-        for position.value, token in enumerate(lane.tokens, lane.start):
+        for position.value, token in enumerate(piece.tokens, piece.start):
             if token >= 0:
-                index = llama_cpp.llama_batch_ext_add_token(self._batch, lane.sequence, token)
+                index = llama_cpp.llama_batch_ext_add_token(self._batch, piece.sequence, token)
             else:
                 row = picture_row(token)
                 values = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
                 embedding = llama_cpp.llama_embd(values, 1, row.size)
-                index = llama_cpp.llama_batch_ext_add_embd(self._batch, lane.sequence, embedding)
+                index = llama_cpp.llama_batch_ext_add_embd(self._batch, piece.sequence, embedding)
             if index < 0:
                 raise EngineError(f"llama.cpp refused a token with status {index}")
             llama_cpp.llama_batch_ext_set_pos(self._batch, index, at)
-        return int(index) - len(lane.tokens) + 1
+        return int(index) - len(piece.tokens) + 1
 
     def _claim(self, sequence: int, length: int) -> None:
         if sequence in self.lengths or not 0 <= sequence < MAX_SEQUENCES:

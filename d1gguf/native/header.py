@@ -23,18 +23,18 @@ class Shape:
     width: int
     feed_forward: int
     convolutions: int
-    reach: int
+    conv_lookback: int
     """How many tokens back a convolution looks."""
     last_attention_layer: int
     tail: int
     """How many closing positions an answer depends on above the last attention layer."""
-    exact: bool
+    is_float32: bool
     """Float32 weights, which get float32 keys and values too."""
     token_bytes: int
 
     @property
     def sequence_bytes(self) -> int:
-        return self.convolutions * self.reach * self.width * 4
+        return self.convolutions * self.conv_lookback * self.width * 4
 
 
 class _Settings(ctypes.Structure):
@@ -97,7 +97,7 @@ def read_shape(path: Path) -> Shape:
         keys = ("embedding_length", "feed_forward_length", "attention.head_count")
         sizes = [header.get(f"lfm2.{key}") for key in (*keys, "shortconv.l_cache")]
         kv_heads = header.get("lfm2.attention.head_count_kv")
-        exact = header.get("general.file_type") == _ALL_F32
+        is_float32 = header.get("general.file_type") == _ALL_F32
     whole = all(isinstance(size, int) and size > 0 for size in sizes)
     if not (whole and isinstance(kv_heads, list) and any(kv_heads)):
         raise ModelError(f"{path} does not describe its layers as an 'lfm2-d1' model does")
@@ -107,11 +107,11 @@ def read_shape(path: Path) -> Shape:
         width=width,
         feed_forward=feed_forward,
         convolutions=kv_heads.count(0),
-        reach=taps - 1,
+        conv_lookback=taps - 1,
         last_attention_layer=last_attention,
         tail=1 + (taps - 1) * (len(kv_heads) - 1 - last_attention),
-        exact=exact,
-        token_bytes=2 * sum(kv_heads) * (width // heads) * (4 if exact else 2),
+        is_float32=is_float32,
+        token_bytes=2 * sum(kv_heads) * (width // heads) * (4 if is_float32 else 2),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from llama_cpp import mtmd_cpp as mtmd
 
 from ..errors import EngineError, ModelError
-from ..images import Picture
+from ..request.pictures import Picture
 from . import library
 from .context import Floats
 from .model import Model

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from ..schema import option_labels
+from ..request.schema import option_labels
 from . import metrics
 from .cases import Case
-from .metrics import Decision, Labelled, Pairs
+from .metrics import Labelled, Pairs, Prediction
 from .results import Result, decisions_of
 
 WORST_SHOWN = 5
@@ -37,7 +37,9 @@ def analyse(
         "splits": _splits(pairs, cases, results),
         "labelled": _labelled(pairs),
         "worst": [_in_full(cases[pair[0].case], *pair) for pair in worst],
-        "top_probabilities": [[a.odds.max(), b.odds[a.odds.argmax()]] for a, b in pairs],
+        "top_probabilities": [
+            [a.probabilities.max(), b.probabilities[a.probabilities.argmax()]] for a, b in pairs
+        ],
     }
 
 
@@ -57,7 +59,7 @@ def _splits(pairs: Pairs, cases: Sequence[Case], results: Sequence[Result]) -> d
         decision = pair[0]
         keys = {
             "question type": (0, decision.kind),
-            "options": band(len(decision.odds), _OPTION_BANDS),
+            "options": band(len(decision.probabilities), _OPTION_BANDS),
             "state tokens": band(results[decision.case].state_tokens or 0, _LENGTH_BANDS),
             "input": (0, "picture" if cases[decision.case].request.images else "text"),
         }
@@ -77,7 +79,7 @@ def _labelled(pairs: Pairs) -> dict[str, Any] | None:
     return {"reference": theirs.summary(), "model": ours.summary(), "change": change}
 
 
-def _in_full(case: Case, reference: Decision, other: Decision) -> dict[str, Any]:
+def _in_full(case: Case, reference: Prediction, other: Prediction) -> dict[str, Any]:
     question = case.request.questions[reference.question]
     labels = option_labels(question)
     return {
@@ -89,6 +91,6 @@ def _in_full(case: Case, reference: Decision, other: Decision) -> dict[str, Any]
         "asked": vars(question),
         "expected": None if reference.label is None else labels[reference.label],
         "options": labels,
-        "reference": reference.odds.tolist(),
-        "model": other.odds.tolist(),
+        "reference": reference.probabilities.tolist(),
+        "model": other.probabilities.tolist(),
     }

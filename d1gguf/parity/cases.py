@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .. import reading
 from ..errors import InvalidRequest
-from ..images import load_pictures
-from ..schema import Noul, Question, Request, Score, option_labels
+from ..files import text as reading
+from ..request.pictures import load_pictures
+from ..request.schema import Noul, Question, Request, Score, option_labels
 
 BUILT_IN = Path(__file__).with_name("builtin.jsonl")
 _PROBLEMS_SHOWN = 20

@@ -12,29 +12,30 @@ from typing import Any
 
 import gguf
 
-from .. import __version__, formats, models
-from ..engine import D1, Device
+from .. import __version__, models
+from ..api import D1, Device
 from ..errors import InvalidRequest
+from ..files import stored
 from .analysis import analyse, noise_floor_of
 from .cases import BUILT_IN, read_cases
-from .record import Checkpoint, Record
+from .record import ReferenceRecord, ReferenceWeights
 from .render import write_report
 from .results import run_engine
 from .verdict import judge
 
-_DEMO_CHECKPOINT = Checkpoint(models.DEMO_FOLDER / "checkpoint")
+_DEMO_CHECKPOINT = ReferenceWeights(models.DEMO_FOLDER / "checkpoint")
 
 
 def run_parity(
-    cases: models.Source | None,
-    out: models.Source,
-    model: models.Source | Sequence[models.Source] = models.DEFAULT_MODEL,
+    cases: models.NameOrPath | None,
+    out: models.NameOrPath,
+    model: models.NameOrPath | Sequence[models.NameOrPath] = models.DEFAULT_MODEL,
     *,
-    mmproj: models.Source | None = None,
+    mmproj: models.NameOrPath | None = None,
     device: Device = "auto",
     threads: int | None = None,
-    reference: models.Source | None = None,
-    record: models.Source | None = None,
+    reference: models.NameOrPath | None = None,
+    record: models.NameOrPath | None = None,
     float32: bool = False,
     noise_floor: bool = False,
     trust_remote_code: bool = False,
@@ -56,7 +57,9 @@ def run_parity(
         )
     # A record that the user names stands for its own weights, unless we know which are right.
     weights = checkpoint.sha256() if vouched or not record else None
-    records = [Record(p, loaded, weights, kind, trust_remote_code) for kind, p in paths.items()]
+    records = [
+        ReferenceRecord(p, loaded, weights, kind, trust_remote_code) for kind, p in paths.items()
+    ]
     for item in records:
         item.require_torch()
     runs = []
@@ -68,7 +71,7 @@ def run_parity(
     expected = records[0].results
     seconds = median(result.seconds for result in expected)
     report = {
-        **formats.stamp("report"),
+        **stored.stamp("report"),
         "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "versions": {"d1gguf": __version__, "python": platform.python_version()},
         "system": f"{platform.system()} {platform.machine()}",
@@ -81,7 +84,7 @@ def run_parity(
     }
     _number_namesakes(report["files"])
     report |= judge(report["files"], max_drift, min_agreement)
-    formats.write_whole(folder / "report.json", json.dumps(report, indent=2) + "\n")
+    stored.write_whole(folder / "report.json", json.dumps(report, indent=2) + "\n")
     write_report(report, folder)
     return report
 
@@ -95,18 +98,20 @@ def _refuse_foreign_report(folder: Path) -> None:
 
 
 def _choose_checkpoint(
-    names: Sequence[models.Source], mmproj: models.Source | None, folder: models.Source | None
-) -> tuple[Checkpoint, bool]:
+    names: Sequence[models.NameOrPath],
+    mmproj: models.NameOrPath | None,
+    folder: models.NameOrPath | None,
+) -> tuple[ReferenceWeights, bool]:
     """The reference weights, and whether they are known to be the files' origin."""
     if folder:
-        return Checkpoint(Path(folder)), True
+        return ReferenceWeights(Path(folder)), True
     files = [models.resolve(name, mmproj) for name in names]
     official = any(models.is_official(item.model) for item in files)
     if any(item.name == models.DEMO for item in files):
         if official:
             raise InvalidRequest("the demo and d1-3B have different references; run them apart")
         return _DEMO_CHECKPOINT, True
-    return Checkpoint(), official
+    return ReferenceWeights(), official
 
 
 def _describe(model: D1) -> dict[str, Any]:

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from .. import formats, models
-from ..document import Block, Heading, Table
-from ..engine import D1
+from .. import models
+from ..api import D1
+from ..display.blocks import Block, Heading, Table
 from ..errors import InvalidRequest
-from ..schema import Choice
+from ..files import stored
+from ..request.schema import Choice
 from . import metrics
 from .cases import Case, read_cases
-from .metrics import Decision, Labelled
+from .metrics import Labelled, Prediction
 from .results import decisions_of, run_engine
 from .sections import SCORE_NAMES, figure, score_cells, too_few
 
 
 def run_eval(
-    cases: models.Source,
-    model: models.Source = models.DEFAULT_MODEL,
+    cases: models.NameOrPath,
+    model: models.NameOrPath = models.DEFAULT_MODEL,
     *,
     reorder: bool = False,
     **options: Any,
@@ -36,7 +37,7 @@ def run_eval(
         moved = _reordered(engine, loaded, decisions) if reorder else None
     kinds = sorted({decision.kind for decision in decisions if decision.label is not None})
     return {
-        **formats.stamp("eval"),
+        **stored.stamp("eval"),
         "model": engine.files.name,
         "backend": str(engine.runtime),
         "labelled": Labelled(decisions).summary() if has_labels else None,
@@ -45,7 +46,7 @@ def run_eval(
     }
 
 
-def _reordered(model: D1, cases: Sequence[Case], decisions: list[Decision]) -> dict[str, Any]:
+def _reordered(model: D1, cases: Sequence[Case], decisions: list[Prediction]) -> dict[str, Any]:
     """Drift when each choice's options are shuffled into another order."""
     rng = np.random.default_rng(0)
     shuffled, orders = [], []
@@ -60,9 +61,12 @@ def _reordered(model: D1, cases: Sequence[Case], decisions: list[Decision]) -> d
             shuffled.append(replace(case, request=replace(case.request, questions=choices)))
     if not shuffled:
         raise InvalidRequest("there is no choice question whose options could be reordered")
-    before = [d for d in decisions if d.kind == "choice" and len(d.odds) > 1]
+    before = [d for d in decisions if d.kind == "choice" and len(d.probabilities) > 1]
     after = decisions_of(shuffled, run_engine(model, shuffled))
-    restored = [replace(d, odds=d.odds[np.argsort(o)]) for d, o in zip(after, orders, strict=True)]
+    restored = [
+        replace(d, probabilities=d.probabilities[np.argsort(o)])
+        for d, o in zip(after, orders, strict=True)
+    ]
     return metrics.drift(list(zip(before, restored, strict=True)))
 
 

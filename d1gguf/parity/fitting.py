@@ -9,13 +9,14 @@ import numpy as np
 from scipy import optimize, special
 from sklearn.model_selection import KFold
 
-from .. import formats, models
-from ..calibration import Calibration
-from ..document import Block, Heading, Table
-from ..engine import D1
+from .. import models
+from ..api import D1
+from ..display.blocks import Block, Heading, Table
+from ..engine.calibration import Calibration
 from ..errors import InvalidRequest
+from ..files import stored
 from .cases import read_cases
-from .metrics import MIN_CASES, Array, Decision, Labelled
+from .metrics import MIN_CASES, Array, Labelled, Prediction
 from .results import decisions_of, run_engine
 from .sections import SCORE_NAMES, score_cells
 
@@ -24,16 +25,16 @@ _LOG_BOUNDS = np.log([0.05, 20])
 
 
 def run_calibration(
-    cases: models.Source,
-    output: models.Source,
-    model: models.Source = models.DEFAULT_MODEL,
+    cases: models.NameOrPath,
+    output: models.NameOrPath,
+    model: models.NameOrPath = models.DEFAULT_MODEL,
     *,
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Write a calibration file and return its held-out scores. `options` go to `D1.load`."""
     if not overwrite:
-        formats.refuse_existing(Path(output))
+        stored.refuse_existing(Path(output))
     loaded = [case for case in read_cases(Path(cases)) if case.labels]
     kinds = [{case.request.questions[name].type for name in case.labels} for case in loaded]
     counts = {kind: sum(kind in found for found in kinds) for kind in set().union(*kinds)}
@@ -61,12 +62,12 @@ def run_calibration(
     }
 
 
-def fit_temperatures(decisions: Sequence[Decision]) -> dict[str, float]:
+def fit_temperatures(decisions: Sequence[Prediction]) -> dict[str, float]:
     kinds = sorted({decision.kind for decision in decisions})
     return {kind: _fit([d for d in decisions if d.kind == kind]) for kind in kinds}
 
 
-def held_out(decisions: Sequence[Decision]) -> list[Decision]:
+def held_out(decisions: Sequence[Prediction]) -> list[Prediction]:
     """Each decision at the temperature that was fitted to the other folds' cases."""
     cases = np.unique([decision.case for decision in decisions])
     fitted: dict[int, dict[str, float]] = {}
@@ -75,20 +76,23 @@ def held_out(decisions: Sequence[Decision]) -> list[Decision]:
         temperatures = fit_temperatures([d for d in decisions if d.case not in left_out])
         fitted |= dict.fromkeys(left_out, temperatures)
     return [
-        replace(d, odds=special.softmax(_logs(d.odds) / fitted[d.case].get(d.kind, 1.0)))
+        replace(
+            d,
+            probabilities=special.softmax(_logs(d.probabilities) / fitted[d.case].get(d.kind, 1.0)),
+        )
         for d in decisions
     ]
 
 
-def _fit(decisions: Sequence[Decision]) -> float:
+def _fit(decisions: Sequence[Prediction]) -> float:
     # As in Platt scaling, labels are doubted a little, or a set with no mistakes would fit T = 0.
     doubt = 1 / (len(decisions) + 2)
     groups = []
-    for options in {len(decision.odds) for decision in decisions}:
-        members = [d for d in decisions if len(d.odds) == options]
+    for options in {len(decision.probabilities) for decision in decisions}:
+        members = [d for d in decisions if len(d.probabilities) == options]
         truth = np.eye(options)[np.array([d.label for d in members])]
         targets = truth * (1 - doubt) + (1 - truth) * doubt / max(1, options - 1)
-        groups.append((_logs(np.array([d.odds for d in members])), targets))
+        groups.append((_logs(np.array([d.probabilities for d in members])), targets))
 
     def loss(log_temperature: float) -> float:
         scale = np.exp(-log_temperature)
@@ -97,8 +101,8 @@ def _fit(decisions: Sequence[Decision]) -> float:
     return float(np.exp(optimize.minimize_scalar(loss, bounds=_LOG_BOUNDS, method="bounded").x))
 
 
-def _logs(odds: Array) -> Array:
-    logs: Array = np.log(np.maximum(odds, 1e-300))
+def _logs(probabilities: Array) -> Array:
+    logs: Array = np.log(np.maximum(probabilities, 1e-300))
     return logs
 
 

@@ -20,41 +20,50 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Decision:
+class Prediction:
     case: int
     question: str
     kind: str
-    odds: Array
+    probabilities: Array
     label: int | None = None
 
 
-Pairs = Sequence[tuple[Decision, Decision]]
+Pairs = Sequence[tuple[Prediction, Prediction]]
 """The same decisions by the reference and by the model under test."""
 
 
-def margin(odds: Array) -> float:
-    second, first = np.sort(np.append(odds, 0))[-2:]
+def margin(probabilities: Array) -> float:
+    second, first = np.sort(np.append(probabilities, 0))[-2:]
     return float(first - second)
 
 
-def total_variation(first: Decision, second: Decision) -> float:
-    return float(np.abs(first.odds - second.odds).sum() / 2)
+def total_variation(first: Prediction, second: Prediction) -> float:
+    return float(np.abs(first.probabilities - second.probabilities).sum() / 2)
 
 
-def agree(first: Decision, second: Decision) -> bool:
-    return bool(first.odds.argmax() == second.odds.argmax())
+def agree(first: Prediction, second: Prediction) -> bool:
+    return bool(first.probabilities.argmax() == second.probabilities.argmax())
 
 
 def drift(pairs: Pairs) -> dict[str, Any]:
     changed = [reference for reference, other in pairs if not agree(reference, other)]
-    gaps = [np.abs(a.odds - b.odds).max() for a, b in pairs]
-    divergences = [special.rel_entr(a.odds, np.maximum(b.odds, _FLOOR)).sum() for a, b in pairs]
-    levels = [abs((a.odds - b.odds) @ range(len(a.odds))) for a, b in pairs if a.kind == "score"]
+    gaps = [np.abs(a.probabilities - b.probabilities).max() for a, b in pairs]
+    divergences = [
+        special.rel_entr(a.probabilities, np.maximum(b.probabilities, _FLOOR)).sum()
+        for a, b in pairs
+    ]
+    levels = [
+        abs((a.probabilities - b.probabilities) @ range(len(a.probabilities)))
+        for a, b in pairs
+        if a.kind == "score"
+    ]
     return {
         "decisions": len(pairs),
         "agreement": 1 - len(changed) / len(pairs),
         "changed": len(changed),
-        "changed_near_ties": sum(margin(reference.odds) < NEAR_TIE for reference in changed),
+        "changed_near_ties": sum(
+            margin(reference.probabilities) < NEAR_TIE for reference in changed
+        ),
         "mean_total_variation": float(np.mean([total_variation(*pair) for pair in pairs])),
         "mean_kl": max(0.0, float(np.mean(divergences))),
         "p95_difference": float(np.percentile(gaps, 95)),
@@ -66,7 +75,7 @@ def drift(pairs: Pairs) -> dict[str, Any]:
 
 def safe_margin(pairs: Pairs) -> dict[str, float] | None:
     """The lowest lead of the model's own top option from which it agreed 99% of the time."""
-    margins = np.array([margin(other.odds) for _, other in pairs])
+    margins = np.array([margin(other.probabilities) for _, other in pairs])
     order = np.argsort(-margins)
     counts = np.arange(1, len(pairs) + 1)
     rates = np.cumsum(np.array([agree(*pair) for pair in pairs])[order]) / counts
@@ -87,15 +96,19 @@ def safe_margin(pairs: Pairs) -> dict[str, float] | None:
 class Labelled:
     """The labelled ones among some decisions, scored."""
 
-    def __init__(self, decisions: Sequence[Decision]) -> None:
-        rows = [(d, np.arange(len(d.odds)) == d.label) for d in decisions if d.label is not None]
+    def __init__(self, decisions: Sequence[Prediction]) -> None:
+        rows = [
+            (d, np.arange(len(d.probabilities)) == d.label)
+            for d in decisions
+            if d.label is not None
+        ]
         self.count = len(rows)
         names, self.case_of = np.unique([d.case for d, _ in rows], return_inverse=True)
         self.cases = len(names)
-        self.top = np.array([d.odds.max() for d, _ in rows])
-        self.right = np.array([truth[d.odds.argmax()] for d, truth in rows], float)
-        self._brier = np.array([np.square(d.odds - truth).sum() for d, truth in rows])
-        self._loss = -np.log(np.maximum([d.odds[truth][0] for d, truth in rows], _FLOOR))
+        self.top = np.array([d.probabilities.max() for d, _ in rows])
+        self.right = np.array([truth[d.probabilities.argmax()] for d, truth in rows], float)
+        self._brier = np.array([np.square(d.probabilities - truth).sum() for d, truth in rows])
+        self._loss = -np.log(np.maximum([d.probabilities[truth][0] for d, truth in rows], _FLOOR))
         self._bin = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], self.top)
 
     def scores(self, drawn_cases: Array | None = None) -> Array:

@@ -10,10 +10,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from .. import formats, models, reading
+from .. import models
+from ..display.notices import track
 from ..errors import InvalidRequest, ModelError, require_extra
-from ..notices import track
-from ..schema import validated
+from ..files import stored
+from ..files import text as reading
+from ..request.schema import validated
 from .cases import Case
 from .results import Result
 
@@ -21,7 +23,7 @@ _RESULT = TypeAdapter(Result)
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class ReferenceWeights:
     """Where reference weights come from: a folder, or with None the locked snapshot."""
 
     folder: Path | None = None
@@ -39,7 +41,7 @@ class Checkpoint:
         return self.folder or [path.parent for path in paths][-1]
 
 
-class Record:
+class ReferenceRecord:
     def __init__(
         self, path: Path, cases: Sequence[Case], weights: str | None, dtype: str, remote_code: bool
     ) -> None:
@@ -48,13 +50,13 @@ class Record:
         self.results: list[Result] = []
         digest = hashlib.sha256("".join(case.sha256 for case in cases).encode()).hexdigest()
         wanted = {"cases": digest, "weights": weights, "dtype": dtype, "remote_code": remote_code}
-        self.header: dict[str, Any] = {**formats.stamp("reference"), **wanted}
+        self.header: dict[str, Any] = {**stored.stamp("reference"), **wanted}
         if not path.exists():
             return
         lines = list(reading.numbered_lines(path))
         with reading.naming(path):
             self.header = reading.parse_json(lines[0][1] if lines else "null")
-        formats.check_stamp(self.header, "reference", path)
+        stored.check_stamp(self.header, "reference", path)
         for what, value in wanted.items():
             if value is not None and self.header.get(what) != value:
                 raise InvalidRequest(
@@ -74,7 +76,7 @@ class Record:
         if not self.complete:
             require_extra("parity", "torch", "torchvision", "transformers")
 
-    def finish(self, checkpoint: Checkpoint, device: str) -> None:
+    def finish(self, checkpoint: ReferenceWeights, device: str) -> None:
         if self.complete:
             return
         from .reference import Reference
@@ -86,8 +88,8 @@ class Record:
         if not self.path.exists():
             header |= {"weights": checkpoint.sha256(), "device": reference.device}
             header |= reference.versions
-            formats.write_whole(self.path, json.dumps(header) + "\n")
-        formats.drop_torn_line(self.path)
+            stored.write_whole(self.path, json.dumps(header) + "\n")
+        stored.drop_torn_line(self.path)
         done = len(self.results)
         with self.path.open("a", encoding="utf-8") as stream:
             for case in track(self._cases[done:], "references", len(self._cases), done):

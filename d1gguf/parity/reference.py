@@ -8,11 +8,11 @@ import torch
 import transformers
 from PIL import Image
 
-from .. import prompt
 from ..errors import ModelError
-from ..images import load_pictures
-from ..readout import distribution
-from ..schema import Request
+from ..request import prompt
+from ..request.pictures import load_pictures
+from ..request.reply import distribution
+from ..request.schema import Request
 from .results import Result, hash_tokens
 
 
@@ -53,14 +53,14 @@ class Reference:
             pixels = self._processor([images], [markup], return_tensors="pt").to(self.device)
             opening, carried = pixels.pop("input_ids")[0].tolist(), ""
             del pixels["attention_mask"]
-        odds, tokens = {}, {}
+        probabilities, tokens = {}, {}
         for name, question in request.questions.items():
             body = prompt.render_body(question, self._single_token)
             ids = opening + self._ids(carried + prompt.user_text(request.state, body))
             ids += self._ids(prompt.CLOSE, control=True)
             tokens[name] = hash_tokens(ids, body)
             if not self._remote_code:
-                odds[name] = self._probabilities(ids, pixels, body)
+                probabilities[name] = self._probabilities(ids, pixels, body)
         counted = None
         if self._remote_code:
             questions = {
@@ -68,9 +68,11 @@ class Reference:
                 for name, q in request.questions.items()
             }
             reply = self._model.system_one(request.state, questions, images=images or None)
-            odds = {name: list(distribution(a).values()) for name, a in reply["answers"].items()}
+            probabilities = {
+                name: list(distribution(a).values()) for name, a in reply["answers"].items()
+            }
             counted = reply["usage"]["input_tokens"]
-        return Result(odds, tokens, time.perf_counter() - started, input_tokens=counted)
+        return Result(probabilities, tokens, time.perf_counter() - started, input_tokens=counted)
 
     def _probabilities(self, ids: list[int], pixels: Any, body: prompt.Body) -> list[float]:
         inputs = torch.tensor([ids], device=self.device)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..display.notices import track
 from ..errors import InvalidRequest
-from ..notices import track
-from ..prompt import IMAGE, Body
-from ..readout import distribution
+from ..request.prompt import IMAGE, Body
+from ..request.reply import distribution
 from .cases import Case
-from .metrics import Decision
+from .metrics import Prediction
 
 if TYPE_CHECKING:
-    from ..engine import D1
+    from ..api import D1
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,16 @@ def run_engine(model: "D1", cases: Sequence[Case]) -> list[Result]:
             asked.name: hash_tokens([*trunk, *branch], asked.body)
             for asked, branch in zip(job.asked, job.branches, strict=True)
         }
-        odds = {name: list(distribution(a).values()) for name, a in reply["answers"].items()}
-        results.append(Result(odds, tokens, seconds, len(job.trunk), job.size))
+        probabilities = {
+            name: list(distribution(a).values()) for name, a in reply["answers"].items()
+        }
+        results.append(Result(probabilities, tokens, seconds, len(job.trunk), job.size))
     return results
 
 
-def decisions_of(cases: Sequence[Case], results: Sequence[Result]) -> list[Decision]:
+def decisions_of(cases: Sequence[Case], results: Sequence[Result]) -> list[Prediction]:
     return [
-        Decision(index, name, q.type, np.array(result.probabilities[name]), case.labels.get(name))
+        Prediction(index, name, q.type, np.array(result.probabilities[name]), case.labels.get(name))
         for index, (case, result) in enumerate(zip(cases, results, strict=True))
         for name, q in case.request.questions.items()
     ]

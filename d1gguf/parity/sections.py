@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..document import Block, Heading, Plot, Table, Verbatim
+from ..display.blocks import Block, Heading, Plot, Table, Verbatim
 from ..models import DEMO
 from . import plots
 from .metrics import MIN_CASES, NEAR_TIE, SCORES

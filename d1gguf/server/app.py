@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
-from ..engine import D1
+from ..api import D1
 from ..errors import D1Error, InvalidRequest
 from ..models import DEMO
 from . import openapi

@@ -12,8 +12,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from ..errors import InvalidRequest
-from ..reading import parse_json
-from ..schema import MAX_CHARACTERS, MAX_IMAGES
+from ..files.text import parse_json
+from ..request.schema import MAX_CHARACTERS, MAX_IMAGES
 from .refusal import Refusal, too_large
 
 if sys.version_info >= (3, 14):

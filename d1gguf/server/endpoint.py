@@ -10,9 +10,9 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from ..engine import D1
-from ..executor import Outcome
-from ..jobs import Job
+from ..api import D1
+from ..engine.executor import Outcome
+from ..request.tokenizing import Job
 from . import body, wire
 from .metrics import Metrics
 from .refusal import Refusal

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..schema import MAX_IMAGES, Choice, Noul, Score
+from ..request.schema import MAX_IMAGES, Choice, Noul, Score
 from .wire import MAX_QUESTIONS
 
 

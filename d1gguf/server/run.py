@@ -5,7 +5,7 @@ import sys
 
 import uvicorn
 
-from ..engine import D1
+from ..api import D1
 from ..errors import InvalidRequest
 from .access import Access
 from .app import create_app

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from ..errors import InvalidRequest
-from ..reading import decode_base64, refuse_stray_pictures
-from ..schema import MAX_IMAGES, Reply, Request, check_content, parse_request
+from ..files.text import decode_base64, refuse_stray_pictures
+from ..request.reply import Reply
+from ..request.schema import MAX_IMAGES, Request, check_content, parse_request
 
 MAX_QUESTIONS = 1024
 _QUESTION_FIELDS = ("type", "instructions", "criteria")
@@ -113,12 +114,14 @@ def with_protocol_confidence(reply: Reply) -> Reply:
     for answer in reply["answers"].values():
         if answer["type"] == "noul":
             continue
-        odds = list(answer["probabilities"].values())
-        count, top = len(odds), max(odds)
+        probabilities = list(answer["probabilities"].values())
+        count, top = len(probabilities), max(probabilities)
         if answer["type"] == "choice":
             confidence = (top - 1 / count) / (1 - 1 / count) if count > 1 else 1.0
         else:
-            spread = sum(p * abs(level - odds.index(top)) for level, p in enumerate(odds))
+            spread = sum(
+                p * abs(level - probabilities.index(top)) for level, p in enumerate(probabilities)
+            )
             confidence = 1 - spread * count / sum(abs(i - (count - 1) / 2) for i in range(count))
         answer["confidence"] = min(1.0, max(0.0, confidence))
     return reply

@@ -12,8 +12,8 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from d1gguf import prompt
-from d1gguf.schema import state_text
+from d1gguf.request import prompt
+from d1gguf.request.schema import state_text
 
 from . import data
 

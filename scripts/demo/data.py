@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from d1gguf.schema import Choice, Noul, Question, Score
+from d1gguf.request.schema import Choice, Noul, Question, Score
 
 PROBLEMS = {
     "billing": [

@@ -1,6 +1,6 @@
 """Turn a checkpoint into GGUF files with llama.cpp's own converter and quantizer.
 
-python -m scripts.demo.export            rebuilds the files that ship in d1gguf/demo
+python -m scripts.demo.export            rebuilds the files that ship in d1gguf/models/demo
 python -m scripts.demo.export FOLDER     writes float32 files, for exactness checks
 """
 
@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 
 from ..llama_source import source_tree
 
-DEMO = Path(__file__).parents[2] / "d1gguf" / "demo"
+DEMO = Path(__file__).parents[2] / "d1gguf" / "models" / "demo"
 
 
 def convert(checkpoint: Path, model: Path, projector: Path, precision: str) -> None:

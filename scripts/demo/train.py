@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from d1gguf import prompt
-from d1gguf.schema import option_labels, state_text
+from d1gguf.request import prompt
+from d1gguf.request.schema import option_labels, state_text
 
 from . import checkpoint, data
 

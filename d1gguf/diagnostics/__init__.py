@@ -1,0 +1,1 @@
+"""Fronts that look at the model itself: doctor, bench and explain."""

@@ -1,0 +1,158 @@
+"""Is the build right for this machine, does the model fit, and are its answers sound?"""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from .. import __version__, models
+from ..api import D1, Device
+from ..errors import D1Error
+from ..machine import hardware, platforms
+from ..native import library
+from ..native.context import context_bytes
+from ..request.reply import Reply, distribution
+from ..request.schema import MAX_PATH_TOKENS, Choice, Noul, Questions, Score
+
+# Quantized kernels round activations, so another batch shape or device moves answers a little.
+QUANTIZED_TOLERANCE, FLOAT32_TOLERANCE = 0.1, 2e-3
+OBVIOUS = 0.75
+_QUESTIONS: Questions = {
+    "refund": Noul("Is the customer asking for a refund?"),
+    "team": Choice(
+        "Which team should handle this?",
+        {"technical": "App or site faults", "billing": "Charges, refunds, invoices"},
+    ),
+    "urgency": Score("How urgent is this?", ["Can wait", "Today", "Blocking the customer now"]),
+}
+_KNOWN = {
+    "I was charged twice this month, please refund one of them.": {
+        "refund": "yes",
+        "team": "billing",
+    },
+    "The app crashes when I open settings.": {"refund": "no", "team": "technical"},
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "info", "failed"]
+    detail: str
+
+
+def examine(model: str, mmproj: str | None, device: Device, threads: int | None) -> dict[str, Any]:
+    machine = platforms.detect()
+    findings = [_build(machine, device), _processor(), *_locked_files()]
+    locked = models.official(model)
+    if locked and not models.cached_path(locked):
+        advice = "not downloaded; run `d1gguf pull`, or check the build with --model demo"
+        findings.append(Finding("model", "failed", f"{locked.name} is {advice}"))
+    else:
+        try:
+            findings += _model_checks(model, mmproj, device, threads)
+        except D1Error as error:
+            findings.append(Finding("model", "failed", str(error)))
+    return {
+        "ok": all(finding.status != "failed" for finding in findings),
+        "d1gguf": __version__,
+        "llama_cpp_python": library.VERSION,
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        "machine": machine.name,
+        "findings": [asdict(finding) for finding in findings],
+    }
+
+
+def _build(machine: platforms.Platform, device: Device) -> Finding:
+    if gpus := library.gpus():
+        return Finding("backend", "ok", ", ".join(f"{g.name} ({g.description})" for g in gpus))
+    if machine.has_gpu and device != "cpu":
+        problem = f"{machine.name} found, but llama.cpp sees no GPU and runs on the CPU."
+        return Finding("backend", "failed", f"{problem} Fix it with:\n{machine.rebuild_command}")
+    return Finding("backend", "ok", "CPU only")
+
+
+def _processor() -> Finding:
+    features = library.cpu_features()
+    detail = f"{hardware.usable_cores()} usable cores; built for {' '.join(features)}"
+    offered = hardware.read_system_file(hardware.ROOT / "proc/cpuinfo").split()
+    if "avx2" in offered and "AVX2" not in features:
+        fix = f"env -u SOURCE_DATE_EPOCH {platforms.REINSTALL}"
+        return Finding("processor", "failed", f"{detail}, without its AVX2. Fix it with:\n{fix}")
+    return Finding("processor", "ok", detail)
+
+
+def _locked_files() -> Iterator[Finding]:
+    absent = []
+    for file in models.locked_files("gguf").values():
+        if not (path := models.cached_path(file)):
+            absent.append(file.name)
+        elif models.sha256_of(path) == file.sha256:
+            yield Finding("locked files", "ok", f"{file.name} matches models.lock")
+        else:
+            yield Finding("locked files", "failed", f"{file.name} is damaged; run `d1gguf pull`")
+    if absent:
+        yield Finding("locked files", "info", f"not downloaded: {', '.join(absent)}")
+
+
+def _model_checks(
+    name: str, mmproj: str | None, device: Device, threads: int | None
+) -> Iterator[Finding]:
+    free = hardware.available_memory()
+    requests = [(state, _QUESTIONS) for state in _KNOWN]
+    with D1.load(name, mmproj=mmproj, device=device, threads=threads, cache_bytes=0) as model:
+        native = model.executor.model
+        tolerance = FLOAT32_TOLERANCE if native.shape.is_float32 else QUANTIZED_TOLERANCE
+        yield Finding("model", "ok", f"{model.files.name} on {model.runtime}")
+        yield _memory(model, free)
+        together = model.system_one_batch(requests)
+        gap = max(
+            _largest_gap(model.system_one(state, {key: question}), reply)
+            for state, reply in zip(_KNOWN, together, strict=True)
+            for key, question in _QUESTIONS.items()
+        )
+        yield _compared("tree against separate prompts", gap, tolerance)
+        yield _known_answers(model.files, together)
+    if native.on_gpu:
+        with D1.load(name, mmproj=mmproj, device="cpu", threads=threads) as model:
+            gap = max(map(_largest_gap, model.system_one_batch(requests), together))
+        yield _compared("GPU against CPU", gap, tolerance)
+    else:
+        yield Finding("GPU against CPU", "info", "not checked: no GPU in use")
+
+
+def _memory(model: D1, free: int) -> Finding:
+    native, files = model.executor.model, model.files
+    text = files.model.stat().st_size + context_bytes(native, 4096)
+    most = files.size + context_bytes(native, MAX_PATH_TOKENS)
+    detail = (
+        f"{free / 1e9:.1f} GB free; short text needs {text / 1e9:.1f} GB, "
+        f"pictures with the longest state {most / 1e9:.1f} GB"
+    )
+    return Finding("memory", "ok" if free >= most else "info" if free >= text else "failed", detail)
+
+
+def _largest_gap(part: Reply, whole: Reply) -> float:
+    return max(
+        abs(probability - distribution(whole["answers"][key])[label])
+        for key, answer in part["answers"].items()
+        for label, probability in distribution(answer).items()
+    )
+
+
+def _compared(check: str, gap: float, tolerance: float) -> Finding:
+    detail = f"largest difference in probability {gap:.2g} (limit {tolerance})"
+    return Finding(check, "ok" if gap <= tolerance else "failed", detail)
+
+
+def _known_answers(files: models.ModelFiles, replies: list[Reply]) -> Finding:
+    if files.name != models.DEMO and not models.is_official(files.model):
+        return Finding("known answers", "info", "not checked: not an official file or the demo")
+    lowest = min(
+        distribution(reply["answers"][key])[label]
+        for reply, expected in zip(replies, _KNOWN.values(), strict=True)
+        for key, label in expected.items()
+    )
+    detail = f"the least likely obvious answer has probability {lowest:.3f} (limit {OBVIOUS})"
+    return Finding("known answers", "ok" if lowest >= OBVIOUS else "failed", detail)

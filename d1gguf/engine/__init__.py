@@ -1,0 +1,1 @@
+"""Carries out plans: the worker, the executor, the cache and the readout."""

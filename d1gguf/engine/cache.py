@@ -1,0 +1,85 @@
+"""What is kept between requests: trunk checkpoints and picture embeddings, within a byte budget.
+
+Entries live outside llama.cpp's context, so an idle cache costs other requests nothing.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import Any
+
+from ..plan.steps import Checkpoint
+from ..plan.tree import Prompts
+from ..request.tokenizing import Job
+from ..request.tokens import Tokens, shared_length
+
+MAX_ENTRIES = 512  # bounds the search where entries are tiny
+_TOKEN_BYTES = 40  # a token id in a key
+_LONG_STATE_PASSES = 6  # above this many passes' worth of tokens, one more pass is a small price
+
+
+class Cache:
+    def __init__(self, budget: int, pass_cost: int) -> None:
+        self.budget = budget
+        self.used = 0
+        self._pass_cost = pass_cost
+        self._entries: OrderedDict[Tokens | int, Any] = OrderedDict()
+        self._recent: deque[Tokens] = deque(maxlen=4)
+
+    def get(self, key: Tokens | int) -> Any:
+        """The array stored for a trunk's tokens or a picture's key, or None."""
+        if key in self._entries:
+            self._entries.move_to_end(key)
+        return self._entries.get(key)
+
+    def put(self, key: Tokens | int, size: int, make: Callable[[], Any]) -> None:
+        """Evict the least recently used until `size` bytes fit, and only then call `make`."""
+        size += _key_bytes(key)
+        if size > self.budget or self.get(key) is not None:
+            return
+        while self.used + size > self.budget or len(self._entries) >= MAX_ENTRIES:
+            old_key, old = self._entries.popitem(last=False)
+            self.used -= old.nbytes + _key_bytes(old_key)
+        self._entries[key] = make()
+        self.used += size
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self._recent.clear()
+        self.used = 0
+
+    def prompts(self, job: Job, alone: bool) -> Prompts:
+        """The job's prompts, with where to resume them and where to save them for later."""
+        trunk = job.trunk
+        prefix: Tokens = ()
+        for key in self._entries:
+            if isinstance(key, tuple) and len(prefix) < len(key) <= len(trunk):
+                last = len(key) - 1
+                if key[last] == trunk[last] and key == trunk[: last + 1]:
+                    prefix = key
+        resume = Checkpoint(prefix, self.get(prefix)) if prefix else None
+        return Prompts(trunk, job.branches, resume, self._marks(job, len(prefix), alone))
+
+    def _marks(self, job: Job, resumed: int, alone: bool) -> list[int]:
+        """A checkpoint cannot be rewound, so guess where later requests will part from this one."""
+        if not self.budget:
+            return []
+        cost = self._pass_cost
+        seen = max((shared_length(job.trunk, other) for other in self._recent), default=0)
+        self._recent.append(job.trunk)
+        wanted = {job.pictures_end, seen}
+        if job.stable_end - job.pictures_end >= _LONG_STATE_PASSES * cost:
+            wanted.add(job.stable_end)
+        elif alone and len(job.branches) > 1 and len(job.trunk) >= 2 * cost:
+            wanted.add(len(job.trunk))  # nearly free, as it forks there and shares no pass
+        marks: list[int] = []
+        for mark in sorted(wanted):
+            previous = marks[-1] if marks else resumed
+            # Even the few tokens that open every prompt repay one pass, since all requests gain.
+            # In a batch they are shared anyway, and chance prefixes would split its passes.
+            if mark - previous >= (cost // 4 if alone and not previous else cost):
+                marks.append(mark)
+        return marks
+
+
+def _key_bytes(key: Tokens | int) -> int:
+    return _TOKEN_BYTES * (len(key) if isinstance(key, tuple) else 1)

@@ -1,0 +1,1 @@
+"""CSV, TSV, Excel and Parquet files, as a header and rows of cells."""

@@ -1,0 +1,1 @@
+"""What this machine has. It imports nothing else of d1gguf."""

@@ -1,0 +1,149 @@
+"""A model's name or path, turned into local files; official ones are downloaded and verified."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..display.notices import say_once
+from ..errors import ModelError
+
+DEFAULT_MODEL = "Q4_K_M"
+DEFAULT_PROJECTOR = "BF16"
+DEMO = "demo"
+DEMO_FOLDER = Path(__file__).parent / "demo"
+LOCK_PATH = Path(__file__).parent / "models.lock"
+DEMO_NOTICE = (
+    "d1gguf: 'demo' is a toy trained on generated support messages and shapes. It is not d1-3B."
+)
+LICENCE_NOTICE = (
+    "d1-3B is under the LFM Open License v1.0, which does not cover commercial use by "
+    "organisations with USD 10 million or more in annual revenue."
+)
+_MODEL, _PROJECTOR = "d1-3B-", "mmproj-d1-3B-"
+_WAYS_ON = (
+    "Try again when the hub can be reached, use a file that you have with --model PATH "
+    "(and --mmproj PATH), or try the toy model with --model demo."
+)
+
+NameOrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class LockedFile:
+    repo: str
+    revision: str
+    name: str
+    size: int | None
+    sha256: str
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    model: Path
+    projector: Path | None
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (self.model, self.projector) if path)
+
+
+def locked_files(section: str) -> dict[str, LockedFile]:
+    """The pinned files of the "gguf" or the "pytorch" repository."""
+    pinned = json.loads(LOCK_PATH.read_text("utf-8"))[section]
+    return {
+        name: LockedFile(pinned["repo"], pinned["revision"], name, **facts)
+        for name, facts in pinned["files"].items()
+    }
+
+
+def resolve(model: NameOrPath = DEFAULT_MODEL, mmproj: NameOrPath | None = None) -> ModelFiles:
+    if isinstance(model, str) and model.lower() == DEMO:
+        say_once(DEMO_NOTICE)
+        projector = _locate(mmproj or DEMO_FOLDER / "mmproj-demo-BF16.gguf", _PROJECTOR)
+        return ModelFiles(DEMO, DEMO_FOLDER / "demo-Q4_K_M.gguf", projector)
+    mmproj = mmproj or (DEFAULT_PROJECTOR if official(model) else None)
+    path = _locate(model, _MODEL)
+    return ModelFiles(path.stem, path, _locate(mmproj, _PROJECTOR) if mmproj else None)
+
+
+def official(source: NameOrPath, prefix: str = _MODEL) -> LockedFile | None:
+    name = f"{prefix}{source.upper()}.gguf" if isinstance(source, str) else ""
+    return locked_files("gguf").get(name)
+
+
+def is_official(path: Path) -> bool:
+    """Third parties reuse the official names, so only the hash tells."""
+    return sha256_of(path) in {file.sha256 for file in locked_files("gguf").values()}
+
+
+def _locate(source: NameOrPath, prefix: str) -> Path:
+    if locked := official(source, prefix):
+        return fetch(locked)
+    path = Path(source).expanduser()
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on some bad names)
+        names = [n[len(prefix) : -5] for n in locked_files("gguf") if n.startswith(prefix)]
+        names += [DEMO] * (prefix == _MODEL)
+        raise ModelError(f"{source} is neither a file nor one of: {', '.join(names)}")
+    return path
+
+
+def cached_path(file: LockedFile) -> Path | None:
+    from huggingface_hub import constants
+
+    # The hub cache's documented layout; the client that would say the same is slow to import.
+    folder = "--".join(["models", *file.repo.split("/")])
+    path = Path(constants.HF_HUB_CACHE, folder, "snapshots", file.revision, file.name)
+    return path if path.is_file() else None
+
+
+def fetch(file: LockedFile) -> Path:
+    """The verified file in the hub cache. The network is used only when it is not there."""
+    path = cached_path(file) or _download(file)
+    if (digest := sha256_of(path)) != file.sha256:
+        path.resolve().unlink()
+        path.unlink(missing_ok=True)
+        raise ModelError(
+            f"{file.name} has sha256 {digest}, not the {file.sha256} in models.lock, "
+            f"and was removed from the cache. {_WAYS_ON}"
+        )
+    return path
+
+
+def _download(file: LockedFile) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    say_once(LICENCE_NOTICE)
+    size = f" ({file.size / 1e6:,.0f} MB)" if file.size and file.size > 1e6 else ""
+    say_once(f"Downloading {file.name}{size} from {file.repo}")
+    try:
+        return Path(hf_hub_download(file.repo, file.name, revision=file.revision))
+    except Exception as error:  # the hub's, its HTTP client's and the disk's have no common base
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ModelError(f"could not download {file.name}: {cause}\n{_WAYS_ON}") from error
+
+
+def sha256_of(path: Path) -> str:
+    """The file's hash, remembered until the file changes: hashing 2 GB takes seconds."""
+    from huggingface_hub import constants
+
+    status = path.stat()
+    stamp: list[Any] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    note = Path(constants.HF_ASSETS_CACHE, "d1gguf", "sha256", name)
+    with suppress(OSError, ValueError):
+        *noted_stamp, noted = json.loads(note.read_bytes())
+        if noted_stamp == stamp:
+            return str(noted)
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    with suppress(OSError):  # with a read-only cache, it is hashed every time
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(json.dumps([*stamp, digest.hexdigest()]))
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""A request's way from a document to token ids. No model is evaluated here."""

@@ -1,0 +1,1 @@
+"""Benchmarks. Run each on an idle machine."""
