@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import D1Error, EngineError, InvalidRequest, ModelError, RequestTooLarge
+from .errors import D1Error, EngineError, InvalidRequest, MemoryShort, ModelError, RequestTooLarge
 
 if TYPE_CHECKING:
     from .api import D1
@@ -19,6 +19,7 @@ __all__ = [
     "EngineError",
     "InvalidRequest",
     "Levels",
+    "MemoryShort",
     "ModelError",
     "Noul",
     "RequestTooLarge",

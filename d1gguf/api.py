@@ -1,52 +1,38 @@
 """D1: a loaded model. One request is a batch of one."""
 
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from pathlib import Path
+from threading import Event
+from typing import Any, TypeVar
 
 from . import models
 from .engine.cache import Cache
 from .engine.calibration import Calibration
 from .engine.executor import Executor, Outcome
 from .engine.readout import CalibrationHook, read_reply
+from .engine.runtime import Build, Device, Runtime, choose_device, choose_runtime, installed_build
 from .engine.worker import Worker
-from .errors import InvalidRequest, ModelError, RequestTooLarge
-from .machine import hardware, platforms
-from .native import library
+from .errors import InvalidRequest, MemoryShort, ModelError, RequestTooLarge
+from .native.context import context_bytes
 from .native.header import check_projector, read_shape
 from .native.model import Model
 from .plan import CpuPlanner, GpuPlanner
-from .request.pictures import with_pictures_decoded
+from .plan.steps import Plan
+from .plan.tree import Prompts
+from .request.document import parse_request, read_request
 from .request.reply import Reply
-from .request.schema import Questions, Request, parse_request
+from .request.schema import Questions, Request
 from .request.tokenizing import Job, JobBuilder
+from .request.tokens import Tokens
 from .typed import Decision, Form, M
 
-MAX_CACHE_BYTES = 560 << 20  # holds the longest trunk of d1-3B
-WORKING_BYTES = 1 << 30  # the largest context and the interpreter
+__all__ = ["D1", "Build", "Calibration", "Device", "Outcome", "installed_build"]
+
 CHUNK_TOKENS = 4096  # how much of a stream is prepared and planned at a time
 
-Device = Literal["auto", "cpu", "gpu"]
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """What a loaded model really runs on."""
-
-    device: str
-    kernel: str
-    threads: int
-    cache_bytes: int
-    llama_cpp_python: str
-
-    def __str__(self) -> str:
-        return (
-            f"{self.device}, {self.kernel} kernel, {self.threads} thread{'s' * (self.threads > 1)}"
-        )
 
 
 class D1:
@@ -62,11 +48,10 @@ class D1:
     ) -> None:
         self.files, self.runtime = files, runtime
         self.calibration, self.rotations = calibration, rotations
-        self.executor = executor
+        self._executor = executor
         self._builder = JobBuilder(
             executor.model, lambda size: executor.projector().layout(size), rotations
         )
-        self._preparing = threading.Lock()  # keeps close() from freeing the tokenizer in use
         self._worker = Worker(executor)
         self._stop_worker = weakref.finalize(self, self._worker.close)
 
@@ -86,24 +71,18 @@ class D1:
         _check_whole("rotations", rotations, 1, 1000)
         _check_whole("threads", threads, 1, 256)
         _check_whole("cache_bytes", cache_bytes, 0, 1 << 50)
-        gpus = _choose_gpus(device)
+        chosen = choose_device(device)
         files = models.resolve(model, mmproj)
         shape = read_shape(files.model)
-        if files.projector:
-            check_projector(files.projector, shape)
+        if files.local_projector:
+            check_projector(files.local_projector, shape)
         if calibration is not None and not hasattr(calibration, "apply"):
             calibration = Calibration.read(calibration, files.model, rotations)
-        runtime = Runtime(
-            device=", ".join(f"{gpu.name} ({gpu.description})" for gpu in gpus) or "CPU",
-            kernel="GPU" if gpus else "tiled" if library.has_tiled_kernel() else "repacked",
-            threads=threads or hardware.usable_cores(),
-            cache_bytes=_cache_budget(files) if cache_bytes is None else cache_bytes,
-            llama_cpp_python=library.VERSION,
-        )
-        native = Model(files.model, shape, bool(gpus), runtime.threads)
-        planner = GpuPlanner() if gpus else CpuPlanner(shape.conv_lookback, shape.tail)
+        runtime = choose_runtime(chosen, files.size, threads, cache_bytes)
+        native = Model(files.model, shape, runtime.on_gpu, runtime.threads)
+        planner = GpuPlanner() if runtime.on_gpu else CpuPlanner(shape.conv_lookback, shape.tail)
         cache = Cache(runtime.cache_bytes, planner.pass_cost)
-        executor = Executor(native, files.projector, cache, planner, calibration is not None)
+        executor = Executor(native, files, cache, planner, calibration is not None)
         try:
             return cls(files, executor, runtime, calibration, rotations)  # type: ignore[arg-type]
         except ModelError:
@@ -113,6 +92,10 @@ class D1:
     def system_one(self, state: Any, questions: Questions, images: Any = None) -> Reply:
         """Answer the questions about one state: text, JSON or None, with any pictures."""
         return self.evaluate([self.prepare(parse_request(state, questions, images))])[0]
+
+    def ask(self, document: Mapping[str, Any]) -> Reply:
+        """Answer a whole request document, as `d1gguf ask` and the server take it."""
+        return self.evaluate([self.prepare(read_request(document, folder=Path()))])[0]
 
     def system_one_batch(self, requests: Iterable[Sequence[Any]]) -> list[Reply]:
         """Answer `(state, questions)` or `(state, questions, images)` tuples together."""
@@ -140,7 +123,11 @@ class D1:
     def stream(
         self, items: Iterable[T], to_request: Callable[[T], Request]
     ) -> Iterator[tuple[T, Reply | InvalidRequest]]:
-        """Each item with its reply, in order. One that is invalid gets its error instead."""
+        """Each item with its reply, in order.
+
+        One that is invalid gets its error instead. `MemoryShort` is no fault of an item's, so
+        it is raised.
+        """
         chunk: list[tuple[T, Job | InvalidRequest]] = []
         tokens = 0
         for item in items:
@@ -148,6 +135,9 @@ class D1:
                 job = self.prepare(to_request(item))
                 chunk.append((item, job))
                 tokens += job.size + 512 * len(job.pictures)  # pixels take memory too
+            except MemoryShort:
+                yield from self._answer_chunk(chunk)
+                raise
             except InvalidRequest as error:
                 chunk.append((item, error))
                 tokens += 64
@@ -162,18 +152,18 @@ class D1:
         try:
             replies = iter(self.evaluate([job for _, job in chunk if isinstance(job, Job)]))
         except RequestTooLarge as error:  # memory is short: find out for which of them
+            if isinstance(error, MemoryShort) and len(chunk) == 1:
+                raise
             for entry in chunk:
                 yield from self._answer_chunk([entry]) if chunk[1:] else [(entry[0], error)]
             return
         for item, job in chunk:
             yield item, next(replies) if isinstance(job, Job) else job
 
-    def prepare(self, request: Request) -> Job:
+    def prepare(self, request: Request, cancelled: Event | None = None) -> Job:
         """Tokenize a request and decode its pictures, on the caller's thread."""
-        request = with_pictures_decoded(request)
-        with self._preparing:
-            self._worker.check_usable()
-            return self._builder.build(request)
+        with self._worker.keeping_open():
+            return self._builder.build(request, cancelled)
 
     def submit(self, jobs: Sequence[Job]) -> Future[list[Outcome]]:
         """Queue prepared jobs. Cancelling the future drops their work after the current pass."""
@@ -195,10 +185,30 @@ class D1:
             raise
         return list(map(self.reply, jobs, future.result()))
 
+    def tokenize(self, text: str, control: bool = False) -> Tokens:
+        """Token ids. Only with `control` does `<|im_end|>` become a control token."""
+        with self._worker.keeping_open():
+            return self._executor.model.tokenize(text, control)
+
+    def plan(self, job: Job) -> Plan:
+        """The steps that a job would take with an empty cache."""
+        return self._executor.planner.plan([Prompts(job.trunk, job.branches)])
+
+    def context_bytes(self, tokens: int) -> int:
+        """About how much memory a request of this length takes, beside the weights."""
+        return context_bytes(self._executor.model, tokens)
+
+    @property
+    def cache_used(self) -> int:
+        return self._executor.cache.used
+
+    @property
+    def is_float32(self) -> bool:
+        return self._executor.model.shape.is_float32
+
     def close(self) -> None:
         """Free the model. Calls in progress on other threads get an EngineError."""
-        with self._preparing:
-            self._stop_worker()
+        self._stop_worker()
 
     def __enter__(self) -> "D1":
         return self
@@ -216,22 +226,4 @@ def _from_tuple(numbered: tuple[int, Sequence[Any]]) -> Request:
 
 def _check_whole(name: str, value: int | None, low: int, high: int) -> None:
     if value is not None and not (isinstance(value, int) and low <= value <= high):
-        raise InvalidRequest(f"{name} must be a whole number from {low} to {high}, not {value!r}")
-
-
-def _choose_gpus(device: Device) -> list[library.Gpu]:
-    if device not in ("auto", "cpu", "gpu"):
-        raise InvalidRequest(f"device must be auto, cpu or gpu, not {device!r}")
-    gpus = [] if device == "cpu" else library.gpus()
-    if device == "gpu" and not gpus:
-        raise ModelError(
-            "a GPU was asked for, but this build of llama-cpp-python finds none. "
-            f"Rebuild it with:\n  {platforms.detect().rebuild_command}"
-        )
-    return gpus
-
-
-def _cache_budget(files: models.ModelFiles) -> int:
-    """Half of the memory that the weights and the largest context leave."""
-    spare = hardware.available_memory() - files.size - WORKING_BYTES
-    return max(32 << 20, min(MAX_CACHE_BYTES, spare // 2))
+        raise InvalidRequest(f"{name} must be a whole number from {low} to {high}")

@@ -1,7 +1,8 @@
 """The exceptions that d1gguf raises on purpose. Each message is fit to show to a user."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class D1Error(Exception):
@@ -21,12 +22,25 @@ class RequestTooLarge(InvalidRequest):
     """A request is past the token limit, or past the memory that is free."""
 
 
+class MemoryShort(RequestTooLarge):
+    """Too little memory is free just now. The request itself is sound, so try it again."""
+
+
 class ModelError(D1Error):
     """A model cannot be found, downloaded, verified or loaded."""
 
 
 class EngineError(D1Error):
     """An evaluation failed. The engine stays usable unless it was closed."""
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the name of a file or line before any complaint about its content."""
+    try:
+        yield
+    except InvalidRequest as error:
+        raise type(error)(f"{source}: {error}") from None
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -9,8 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from .errors import InvalidRequest
+from .request.questions import parse_questions
 from .request.reply import Reply, Usage, distribution
-from .request.schema import Choice, Noul, Question, Score, parse_questions, unique_keys
+from .request.schema import Choice, Noul, Question, Score
+from .request.values import unique_keys
 
 M = TypeVar("M", bound=BaseModel)
 

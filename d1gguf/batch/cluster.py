@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from .. import models
-from ..engine.calibration import Calibration
+from ..api import D1, Calibration
 from ..errors import EngineError, InvalidRequest, ModelError
 from ..files.rows import Row
 from ..machine import hardware
@@ -27,19 +26,17 @@ WINDOW_PARCELS, WINDOW_BYTES = 512, 256 << 20
 
 class Decider:
     def __init__(self, settings: Settings, model_sha256: str) -> None:
-        from ..api import D1
-
-        self._settings, self._model = settings, D1.load(**settings.model)
+        self._model = D1.load(**settings.model)
         if models.sha256_of(self._model.files.model) != model_sha256:
             raise ModelError(f"{self._model.files.model} differs between the cluster's machines")
 
     def __call__(self, item: dict[str, bytes]) -> dict[str, bytes]:
         rows = map(pickle.loads, pickle.loads(item["parcel"]))
-        records = decide_rows(self._model, rows, self._settings)
+        records = decide_rows(self._model, rows)
         return {"parcel": pickle.dumps(list(records))}
 
 
-def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[RowResult]:
+def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[tuple[str, RowResult]]:
     arguments = dict(settings.model)
     files = models.resolve(arguments["model"], arguments["mmproj"])
     if path := arguments["calibration"]:
@@ -83,9 +80,12 @@ def _connect(address: str, local_workers: int) -> Any:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address == LOCAL:
         # With the dashboard and usage reports both off, this server still probes cloud metadata.
-        with patch.object(Node, "start_api_server"):
+        start_api_server, Node.start_api_server = Node.start_api_server, lambda *_, **__: None
+        try:
             cores = max(hardware.usable_cores(), local_workers)
             ray.init(LOCAL, num_cpus=cores, include_dashboard=False, **quiet)
+        finally:
+            Node.start_api_server = start_api_server
     else:
         ray.init(address, **quiet)
     context = ray.data.DataContext.get_current()
@@ -136,4 +136,4 @@ def _portable(row: Row) -> Row:
             request = replace(request, images=tuple(images))
         except (OSError, ValueError) as error:
             request = InvalidRequest(f"a picture cannot be read: {error}")
-    return Row(row.id, {}, request)
+    return Row(row.id, {}, request, row.key)

@@ -1,26 +1,25 @@
-"""The finished journal, written in the format that the output's extension names."""
+"""Rows with their results, written in the format that the output's extension names."""
 
 import csv
 import json
 import re
-import shutil
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest, require_extra
-from ..files.rows import RowSource
-from ..files.stored import replacing
-from .results import ERROR_COLUMN, flatten
+from ..files.rows import Row
+from .results import RowResult, flatten
 from .survey import Survey
 
+Joined = Iterable[tuple[Row, RowResult]]
 JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*JSON_LINES, ".csv", ".tsv", ".parquet")
-_ROW_GROUP = 4096
+_GROUP_ROWS, _GROUP_BYTES = 4096, 16 << 20
 # Spreadsheets in many locales split at semicolons too, so a formula may also start after one.
 _FORMULA_START = re.compile(r"(^|;)(?=\s*[=+\-@])")
-_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def is_tabular(output: Path) -> bool:
@@ -32,33 +31,27 @@ def is_tabular(output: Path) -> bool:
     return suffix not in JSON_LINES
 
 
-def write_output(output: Path, journal: Path, source: RowSource, found: Survey) -> None:
-    suffix = output.suffix.lower()
-    columns = dict.fromkeys(found.input_columns, str) | found.added_columns
-    with replacing(output) as draft:
-        if suffix in JSON_LINES:
-            shutil.copyfile(journal, draft)
-        elif suffix == ".parquet":
-            _write_parquet(draft, columns, _joined(journal, source), source)
-        else:
-            _write_delimited(draft, columns, _joined(journal, source), suffix)
+def write_output(path: Path, suffix: str, joined: Joined, found: Survey) -> None:
+    if suffix in JSON_LINES:
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            stream.writelines(json.dumps(r, ensure_ascii=False) + "\n" for _, r in joined)
+    elif suffix == ".parquet":
+        _write_parquet(path, joined, found)
+    else:
+        _write_delimited(path, "\t" if suffix == ".tsv" else ",", joined, found)
 
 
-def _joined(journal: Path, source: RowSource) -> Iterator[dict[str, Any]]:
-    with journal.open("rb") as lines:
-        for row, line in zip(source.rows(), lines, strict=True):
-            record = json.loads(line)
-            cells = {"id": record["id"], **flatten(record), **row.cells}
-            yield cells | ({ERROR_COLUMN: record["error"]} if "error" in record else {})
+def _cells(row: Row, result: RowResult, found: Survey) -> dict[str, Any]:
+    return {"id": row.id, **flatten(result), found.error_column: result.get("error"), **row.cells}
 
 
-def _write_delimited(
-    path: Path, columns: dict[str, type], rows: Iterator[dict[str, Any]], suffix: str
-) -> None:
+def _write_delimited(path: Path, delimiter: str, joined: Joined, found: Survey) -> None:
+    columns = [*found.input_columns, *found.added_columns]
     with path.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, delimiter="\t" if suffix == ".tsv" else ",")
+        writer = csv.writer(stream, delimiter=delimiter)
         writer.writerow(map(_inert, columns))
-        writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
+        for row, result in joined:
+            writer.writerow(map(_inert, map(_cells(row, result, found).get, columns)))
 
 
 def _inert(value: Any) -> str:
@@ -74,18 +67,40 @@ def _as_text(value: Any) -> str | None:
     return str(value).encode(errors="backslashreplace").decode()
 
 
-def _write_parquet(
-    path: Path, columns: dict[str, type], rows: Iterator[dict[str, Any]], source: RowSource
-) -> None:
-    import pyarrow
+def _write_parquet(path: Path, joined: Joined, found: Survey) -> None:
     from pyarrow import parquet
 
+    tables = (_arrow_table(group, found) for group in _groups(joined))
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _groups(joined: Joined) -> Iterator[list[tuple[Row, RowResult]]]:
+    group, size = [], 0
+    for row, result in joined:
+        group.append((row, result))
+        size += sum(len(str(cell)) for cell in row.cells.values())
+        if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _arrow_table(group: list[tuple[Row, RowResult]], found: Survey) -> Any:
+    import pyarrow
+
     arrow = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
-    types = {name: arrow[kind] for name, kind in columns.items()}
-    if source.format == "parquet":  # its columns come first, and keep their types
-        types |= zip(columns, parquet.read_schema(source.path).types, strict=False)
-    with parquet.ParquetWriter(path, pyarrow.schema(types)) as writer:
-        while group := list(islice(rows, _ROW_GROUP)):
-            data = {name: [row.get(name) for row in group] for name in types}
-            data |= {n: list(map(_as_text, data[n])) for n in types if types[n] == arrow[str]}
-            writer.write_table(pyarrow.table(data, writer.schema))
+    rows, data = [_cells(row, result, found) for row, result in group], {}
+    if group[0][0].original:  # Parquet's own cells are passed on, never converted
+        runs = groupby((row.original for row, _ in group), key=lambda place: id(place[0]))
+        pieces = [run[0][0].slice(run[0][1], len(run)) for run in (list(r) for _, r in runs)]
+        own = pyarrow.Table.from_batches(pieces).columns
+        data = dict(zip(found.input_columns, own, strict=True))
+    for name, kind in (dict.fromkeys(found.input_columns, str) | found.added_columns).items():
+        if name not in data:
+            values = [_as_text(row.get(name)) if kind is str else row.get(name) for row in rows]
+            data[name] = pyarrow.array(values, arrow[kind])
+    return pyarrow.table(data)

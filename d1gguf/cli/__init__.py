@@ -15,7 +15,7 @@ from . import ask, batch, bench, calibrate, doctor, evaluate, parity, pull, serv
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask.ask)
-app.command()(batch.batch)
+app.command(cls=batch.BatchCommand)(batch.batch)
 app.command()(serve.serve)
 app.command()(parity.parity)
 app.command("eval")(evaluate.evaluate)
@@ -46,7 +46,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(batch.with_ray_address(sys.argv[1:]), prog_name="d1gguf")
+        app(prog_name="d1gguf")
     except (D1Error, OSError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2)

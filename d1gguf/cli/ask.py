@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from ..display.blocks import Block, Heading, Table, show
 from ..errors import InvalidRequest
-from .options import AsJson, ModelOptions, print_json, with_model_options
+from .options import AsJson, ModelOptions, print_json, with_options
 
 if TYPE_CHECKING:
     from ..request.reply import Reply
@@ -16,7 +16,7 @@ OPTIONS_SHOWN = 12
 Texts = list[str] | None
 
 
-@with_model_options()
+@with_options()
 def ask(
     options: ModelOptions,
     request: Annotated[
@@ -39,24 +39,25 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Answer questions about one state, from a request file or from flags."""
-    from ..diagnostics import explain as explaining
-    from ..files import text as reading
-    from ..request import pictures as images
-    from ..request import schema
+    from ..diagnostics.explain import explain as explained
+    from ..files.requests import read_questions, read_request_file, read_state
+    from ..request.document import parse_request
+    from ..request.pictures import picture_sizes
+    from ..request.schema import Choice, Noul, Score
+    from ..request.values import unique_keys
 
     if request and (state is not None or any([state_file, image, noul, choice, score, questions])):
         raise InvalidRequest("give either a request file or flags that describe one, not both")
     if request:
-        document = reading.read_document(request)
-        parsed = reading.request_from(reading.request_fields(document), request.parent)
+        parsed = read_request_file(request)
     else:
-        asked: list[tuple[str, Any]] = [(text, schema.Noul(text)) for text in noul or []]
+        asked: list[tuple[str, Any]] = [(text, Noul(text)) for text in noul or []]
         for text, *parts in map(_split, choice or []):
             pairs = (part.partition(" = ") for part in parts)
-            criteria = schema.unique_keys((a.strip(), b.strip()) for a, _, b in pairs)
-            asked.append((text, schema.Choice(text, criteria)))
-        asked += [(text, schema.Score(text, levels)) for text, *levels in map(_split, score or [])]
-        asked += reading.read_questions(questions).items() if questions else []
+            criteria = unique_keys((a.strip(), b.strip()) for a, _, b in pairs)
+            asked.append((text, Choice(text, criteria)))
+        asked += [(text, Score(text, levels)) for text, *levels in map(_split, score or [])]
+        asked += read_questions(questions).items() if questions else []
         if not asked:
             raise InvalidRequest(
                 "give a request file, or a question with --noul, --choice or --score"
@@ -67,13 +68,13 @@ def ask(
             raise InvalidRequest(
                 "give a state: --state TEXT, --state-file FILE (- for stdin) or --image"
             )
-        given = reading.read_state(state_file) if state_file else state
-        parsed = schema.parse_request(given, schema.unique_keys(asked), image)
-    parsed = images.with_pictures_decoded(parsed)  # a bad one is reported before any download
+        given = read_state(state_file) if state_file else state
+        parsed = parse_request(given, unique_keys(asked), image)
+    picture_sizes(parsed.images)  # a bad one is reported before any download
     with options.load() as model:
         job = model.prepare(parsed)
         if explain:
-            show(explaining.explain(job, model.executor.planner), stderr=as_json)
+            show(explained(job, model.plan(job)), stderr=as_json)
         [reply] = model.evaluate([job])
     if as_json:
         print_json(reply)

@@ -1,50 +1,41 @@
-import shutil
-import sys
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
+from typer.core import TyperCommand
 
 from ..display.blocks import show
-from ..errors import InvalidRequest, require_extra
-from .options import ModelOptions, Overwrite, with_model_options
-
-Columns = list[str] | None
-
-
-def with_ray_address(arguments: list[str]) -> list[str]:
-    """Typer has no flags with an optional value, so give a bare --ray its default."""
-    following = [*arguments[1:], ""]
-    return [
-        "--ray=local"
-        if word == "--ray" and not (":" in after or after in ("auto", "local"))
-        else word
-        for word, after in zip(arguments, following, strict=False)
-    ]
+from ..errors import require_extra
+from .inputs import InputOptions
+from .options import ModelOptions, Overwrite, with_options
 
 
-@with_model_options()
+class BatchCommand(TyperCommand):
+    """Typer has no flag whose value is optional, and the address after --ray is."""
+
+    def make_parser(self, ctx: Any) -> Any:
+        parser: Any = super().make_parser(ctx)
+        take_value = parser._get_value_from_state  # noqa: SLF001
+
+        def take_value_or_default(flag: str, option: Any, state: Any) -> Any:
+            following = state.rargs[0] if state.rargs else ""
+            if flag == "--ray" and not (":" in following or following in ("auto", "local")):
+                return "local"
+            return take_value(flag, option, state)
+
+        parser._get_value_from_state = take_value_or_default  # noqa: SLF001
+        return parser
+
+
+@with_options()
 def batch(
-    options: ModelOptions,
     source: Annotated[
         Path,
         Argument(metavar="INPUT", help="JSON lines, CSV, TSV, Excel, Parquet, a folder, or -."),
     ],
     output: Annotated[Path, Option("--output", "-o", help=".jsonl, .csv, .tsv or .parquet")],
-    questions: Annotated[Path | None, Option("--questions", "-q", help="JSON or YAML.")] = None,
-    state_column: Annotated[
-        Columns, Option(help="The text's column. With several or none, the state is JSON.")
-    ] = None,
-    image_column: Annotated[Columns, Option(help="A column that names a picture.")] = None,
-    sheet: Annotated[str | None, Option(help="Which Excel sheet, if there are several.")] = None,
-    encoding: Annotated[
-        str | None, Option(help="Of CSV or TSV, if not UTF-8: cp1252, utf-16, ...")
-    ] = None,
-    input_format: Annotated[
-        str | None, Option("--format", help="The input's, if its name does not say. [stdin: jsonl]")
-    ] = None,
+    inputs: InputOptions,
+    options: ModelOptions,
     min_probability: Annotated[
         float | None, Option(min=0, max=1, help="Mark answers less likely than this for review.")
     ] = None,
@@ -56,41 +47,16 @@ def batch(
     ray_workers: Annotated[int | None, Option(min=1, help="[default: one a machine]")] = None,
 ) -> None:
     """Ask the same questions of every row of a file. Exits with 1 if any row failed."""
+    from ..batch.journal import files_of
     from ..batch.results import Settings
     from ..batch.run import run_batch
-    from ..files.rows import FORMATS, RowSource
-    from ..files.text import STDIN, UTF_8, read_questions
+    from ..files.stored import refuse_input_as_output
 
     if ray:
         require_extra("ray", "ray")
-    kind = (input_format or ("jsonl" if source == STDIN else source.suffix)).lower().lstrip(".")
-    if source.is_dir():
-        kind = "folder"
-    elif source != STDIN and not source.exists():
-        raise InvalidRequest(f"{source} does not exist")
-    elif kind not in FORMATS:
-        raise InvalidRequest(
-            f"save {source} as, or name with --format, one of: {', '.join(FORMATS)}"
-        )
-    if not (questions or "json" in kind):
-        raise InvalidRequest("name the questions to ask with --questions FILE")
-    try:
-        "".encode(encoding or UTF_8)
-    except LookupError:
-        raise InvalidRequest(f"there is no text encoding {encoding!r}") from None
-    asked = read_questions(questions) if questions else None
+    refuse_input_as_output(output, source, inputs.questions)
     settings = Settings(options.arguments(), min_probability, ray, ray_workers)
-    with ExitStack() as stack:
-        path = source
-        if source == STDIN or source.is_fifo():  # the input is read more than once
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stdin")
-            piped = sys.stdin.buffer if source == STDIN else stack.enter_context(source.open("rb"))
-            with path.open("wb") as copy:
-                shutil.copyfileobj(piped, copy)
-        columns = state_column or [], image_column or []
-        rows = RowSource(
-            path, kind, asked, *columns, sheet, encoding or UTF_8, source.parent, output
-        )
+    with inputs.opened(source, files_of(output)) as rows:
         try:
             counts = run_batch(rows, output, settings, resume, overwrite)
         except KeyboardInterrupt:

@@ -6,10 +6,10 @@ from typer import Option
 from ..diagnostics.workloads import SHAPES
 from ..display.blocks import Table, show
 from ..errors import InvalidRequest
-from .options import AsJson, ModelOptions, print_json, with_model_options
+from .options import AsJson, ModelOptions, print_json, with_options
 
 
-@with_model_options()
+@with_options()
 def bench(
     options: ModelOptions,
     workload: Annotated[
@@ -27,7 +27,9 @@ def bench(
     if unknown := set(workload or []) - set(SHAPES):
         raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")
     with options.load() as model:
-        names = workload or [name for name in SHAPES if name != "image" or model.files.projector]
+        names = workload or [
+            name for name in SHAPES if name != "image" or model.files.has_projector
+        ]
         results = [time_workload(model, n, repeats, seconds) for n in track(names, "workloads")]
     if as_json:
         print_json({"model": model.files.name, **asdict(model.runtime), "results": results})

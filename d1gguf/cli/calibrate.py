@@ -4,10 +4,10 @@ from typing import Annotated
 from typer import Option
 
 from ..display.blocks import show
-from .options import AsJson, LabelledCases, ModelOptions, Overwrite, print_json, with_model_options
+from .options import AsJson, LabelledCases, ModelOptions, Overwrite, print_json, with_options
 
 
-@with_model_options("calibration")
+@with_options("calibration")
 def calibrate(
     options: ModelOptions,
     cases: LabelledCases,

@@ -1,10 +1,10 @@
 from typer import Exit
 
 from ..display.blocks import show
-from .options import AsJson, ModelOptions, print_json, with_model_options
+from .options import AsJson, ModelOptions, print_json, with_options
 
 
-@with_model_options("cache_mb", "calibration", "rotations")
+@with_options("cache_mb", "calibration", "rotations")
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
     from ..diagnostics.doctor import examine

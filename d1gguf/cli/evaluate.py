@@ -3,10 +3,10 @@ from typing import Annotated
 from typer import Option
 
 from ..display.blocks import show
-from .options import AsJson, LabelledCases, ModelOptions, print_json, with_model_options
+from .options import AsJson, LabelledCases, ModelOptions, print_json, with_options
 
 
-@with_model_options()
+@with_options()
 def evaluate(
     options: ModelOptions,
     cases: LabelledCases,

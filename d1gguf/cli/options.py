@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from enum import Enum
 from functools import wraps
 from pathlib import Path
@@ -60,17 +60,28 @@ class ModelOptions:
         return D1.load(**self.arguments())
 
 
-def with_model_options(*omitted: str) -> Callable[[Command], Command]:
-    """Give a command the fields of ModelOptions as flags, and pass them as its first argument."""
-    fields = inspect.signature(ModelOptions).parameters
-    shared = [field for name, field in fields.items() if name not in omitted]
+def with_options(*omitted: str) -> Callable[[Command], Command]:
+    """Turn each of a command's dataclass parameters into a flag for each field not omitted."""
+
+    def fields_of(group: Any) -> list[inspect.Parameter]:
+        return [f for f in inspect.signature(group).parameters.values() if f.name not in omitted]
 
     def decorate(command: Command) -> Command:
+        declared = inspect.signature(command).parameters.values()
+        groups = {
+            group: fields_of(group.annotation)
+            for group in declared
+            if is_dataclass(group.annotation)
+        }
+
         @wraps(command)
         def run(**given: Any) -> None:
-            command(ModelOptions(**{f.name: given.pop(f.name) for f in shared}), **given)
+            for group, fields in groups.items():
+                given[group.name] = group.annotation(**{f.name: given.pop(f.name) for f in fields})
+            command(**given)
 
-        parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared]
+        parameters = [p for p in declared if not is_dataclass(p.annotation)]
+        parameters += [field for fields in groups.values() for field in fields]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in parameters}
         return run

@@ -6,10 +6,10 @@ from typer import Argument, Exit, Option
 from ..display.blocks import show
 from ..errors import require_extra
 from ..models import DEFAULT_MODEL
-from .options import MODEL_HELP, ModelOptions, with_model_options
+from .options import MODEL_HELP, ModelOptions, with_options
 
 
-@with_model_options("model", "cache_mb", "calibration", "rotations")
+@with_options("model", "cache_mb", "calibration", "rotations")
 def parity(
     options: ModelOptions,
     cases: Annotated[
@@ -41,7 +41,7 @@ def parity(
     ] = None,
 ) -> None:
     """Report what quantization costs against PyTorch. Exits with 1 if a limit is missed."""
-    require_extra("report" if record else "parity", "sklearn")
+    require_extra("report" if record else "parity", "scipy")
     from ..parity import run_parity
     from ..parity.sections import summary
 

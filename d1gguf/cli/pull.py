@@ -1,12 +1,12 @@
 from .. import models
 from ..display.notices import say_once
-from .options import ModelOptions, with_model_options
+from .options import ModelOptions, with_options
 
 
-@with_model_options("device", "threads", "cache_mb", "calibration", "rotations")
+@with_options("device", "threads", "cache_mb", "calibration", "rotations")
 def pull(options: ModelOptions) -> None:
     """Download and verify a model and its projector, and print where they are."""
     files = models.resolve(options.model, options.mmproj)
     if models.official(options.model):
         say_once(models.LICENCE_NOTICE)
-    print(*filter(None, [files.model, files.projector]), sep="\n")
+    print(*filter(None, [files.model, files.projector()]), sep="\n")

@@ -3,10 +3,10 @@ from typing import Annotated
 from typer import Option
 
 from ..errors import require_extra
-from .options import ModelOptions, with_model_options
+from .options import ModelOptions, with_options
 
 
-@with_model_options()
+@with_options()
 def serve(
     options: ModelOptions,
     host: Annotated[str, Option(help="Any but loopback needs a key, or --no-auth.")] = "127.0.0.1",
@@ -21,6 +21,9 @@ def serve(
         list[str] | None, Option(help="A further name that a keyless server answers to.")
     ] = None,
     max_queue: Annotated[int, Option(min=1, help="Requests held before answering 429.")] = 64,
+    grace_seconds: Annotated[
+        int, Option(min=1, help="How long requests may go on after SIGTERM.")
+    ] = 30,
 ) -> None:
     """Serve POST /v1/systemone, with a playground at /."""
     require_extra("server", "fastapi", "uvicorn", "prometheus_client", "python_multipart")
@@ -29,4 +32,4 @@ def serve(
 
     access = Access.for_address(host, api_key, no_auth, allow_host or [])
     with listen(host, port) as listener, options.load() as model:
-        run(model, listener, access, max_queue)
+        run(model, listener, access, max_queue, grace_seconds)

@@ -12,7 +12,7 @@ from .workloads import Workloads
 
 def time_workload(model: D1, name: str, repeats: int, seconds: float) -> dict[str, Any]:
     """Run it `repeats` times, or fewer once `seconds` have passed, but at least once."""
-    tokenize = model.executor.model.tokenize
+    tokenize = model.tokenize
     workloads = Workloads(lambda text: len(tokenize(text)), seed=time.time_ns())
     model.system_one_batch(workloads.calls("image" if name == "image" else "one")[0])  # warm up
     latencies: list[float] = []

@@ -6,11 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from .. import __version__, models
-from ..api import D1, Device
+from ..api import D1, Build, Device, installed_build
 from ..errors import D1Error
 from ..machine import hardware, platforms
-from ..native import library
-from ..native.context import context_bytes
 from ..request.reply import Reply, distribution
 from ..request.schema import MAX_PATH_TOKENS, Choice, Noul, Questions, Score
 
@@ -42,8 +40,8 @@ class Finding:
 
 
 def examine(model: str, mmproj: str | None, device: Device, threads: int | None) -> dict[str, Any]:
-    machine = platforms.detect()
-    findings = [_build(machine, device), _processor(), *_locked_files()]
+    machine, build = platforms.detect(), installed_build()
+    findings = [_backend(build, machine, device), _processor(build), *_locked_files()]
     locked = models.official(model)
     if locked and not models.cached_path(locked):
         advice = "not downloaded; run `d1gguf pull`, or check the build with --model demo"
@@ -56,7 +54,7 @@ def examine(model: str, mmproj: str | None, device: Device, threads: int | None)
     return {
         "ok": all(finding.status != "failed" for finding in findings),
         "d1gguf": __version__,
-        "llama_cpp_python": library.VERSION,
+        "llama_cpp_python": build.llama_cpp_python,
         "python": platform.python_version(),
         "system": platform.platform(),
         "machine": machine.name,
@@ -64,17 +62,17 @@ def examine(model: str, mmproj: str | None, device: Device, threads: int | None)
     }
 
 
-def _build(machine: platforms.Platform, device: Device) -> Finding:
-    if gpus := library.gpus():
-        return Finding("backend", "ok", ", ".join(f"{g.name} ({g.description})" for g in gpus))
+def _backend(build: Build, machine: platforms.Platform, device: Device) -> Finding:
+    if build.gpus:
+        return Finding("backend", "ok", ", ".join(build.gpus))
     if machine.has_gpu and device != "cpu":
         problem = f"{machine.name} found, but llama.cpp sees no GPU and runs on the CPU."
         return Finding("backend", "failed", f"{problem} Fix it with:\n{machine.rebuild_command}")
     return Finding("backend", "ok", "CPU only")
 
 
-def _processor() -> Finding:
-    features = library.cpu_features()
+def _processor(build: Build) -> Finding:
+    features = build.cpu_features
     detail = f"{hardware.usable_cores()} usable cores; built for {' '.join(features)}"
     offered = hardware.read_system_file(hardware.ROOT / "proc/cpuinfo").split()
     if "avx2" in offered and "AVX2" not in features:
@@ -102,8 +100,7 @@ def _model_checks(
     free = hardware.available_memory()
     requests = [(state, _QUESTIONS) for state in _KNOWN]
     with D1.load(name, mmproj=mmproj, device=device, threads=threads, cache_bytes=0) as model:
-        native = model.executor.model
-        tolerance = FLOAT32_TOLERANCE if native.shape.is_float32 else QUANTIZED_TOLERANCE
+        tolerance = FLOAT32_TOLERANCE if model.is_float32 else QUANTIZED_TOLERANCE
         yield Finding("model", "ok", f"{model.files.name} on {model.runtime}")
         yield _memory(model, free)
         together = model.system_one_batch(requests)
@@ -114,7 +111,7 @@ def _model_checks(
         )
         yield _compared("tree against separate prompts", gap, tolerance)
         yield _known_answers(model.files, together)
-    if native.on_gpu:
+    if model.runtime.on_gpu:
         with D1.load(name, mmproj=mmproj, device="cpu", threads=threads) as model:
             gap = max(map(_largest_gap, model.system_one_batch(requests), together))
         yield _compared("GPU against CPU", gap, tolerance)
@@ -123,9 +120,9 @@ def _model_checks(
 
 
 def _memory(model: D1, free: int) -> Finding:
-    native, files = model.executor.model, model.files
-    text = files.model.stat().st_size + context_bytes(native, 4096)
-    most = files.size + context_bytes(native, MAX_PATH_TOKENS)
+    files = model.files
+    text = files.model.stat().st_size + model.context_bytes(4096)
+    most = files.size + model.context_bytes(MAX_PATH_TOKENS)
     detail = (
         f"{free / 1e9:.1f} GB free; short text needs {text / 1e9:.1f} GB, "
         f"pictures with the longest state {most / 1e9:.1f} GB"

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..display.blocks import Block, Heading, Table, Verbatim
-from ..plan import Planner
-from ..plan.tree import Prompts
+from ..plan.steps import Plan
 from ..request.prompt import whole_prompt
 from ..request.schema import option_labels
 from ..request.tokenizing import Job
@@ -31,7 +30,7 @@ def _pairs(length: int) -> int:
     return length * (length + 1) // 2
 
 
-def explain(job: Job, planner: Planner) -> list[Block]:
+def explain(job: Job, plan: Plan) -> list[Block]:
     blocks: list[Block] = []
     trunk, branches = len(job.trunk), [len(branch) for branch in job.branches]
     for asked, length in zip(job.asked, branches, strict=True):
@@ -46,8 +45,7 @@ def explain(job: Job, planner: Planner) -> list[Block]:
     works = {"one prompt each": separate_work, "as a tree": tree_work}
     counts = {name: count(trunk, branches) for name, count in works.items()}
     rows = [[name, f"{w.positions:,}", f"{w.attention_pairs:,}"] for name, w in counts.items()]
-    passes = planner.plan([Prompts(job.trunk, job.branches)]).passes
-    shapes = ", ".join(f"{len(step.slices)}x{len(step.slices[0].tokens)}" for step in passes)
+    shapes = ", ".join(f"{len(step.slices)}x{len(step.slices[0].tokens)}" for step in plan.passes)
     return [
         *blocks,
         Heading("Work"),

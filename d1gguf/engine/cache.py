@@ -57,9 +57,11 @@ class Cache:
                 if key[last] == trunk[last] and key == trunk[: last + 1]:
                     prefix = key
         resume = Checkpoint(prefix, self.get(prefix)) if prefix else None
-        return Prompts(trunk, job.branches, resume, self._marks(job, len(prefix), alone))
+        return Prompts(
+            trunk, job.branches, resume, self._checkpoint_positions(job, len(prefix), alone)
+        )
 
-    def _marks(self, job: Job, resumed: int, alone: bool) -> list[int]:
+    def _checkpoint_positions(self, job: Job, resumed: int, alone: bool) -> list[int]:
         """A checkpoint cannot be rewound, so guess where later requests will part from this one."""
         if not self.budget:
             return []
@@ -71,14 +73,15 @@ class Cache:
             wanted.add(job.stable_end)
         elif alone and len(job.branches) > 1 and len(job.trunk) >= 2 * cost:
             wanted.add(len(job.trunk))  # nearly free, as it forks there and shares no pass
-        marks: list[int] = []
-        for mark in sorted(wanted):
-            previous = marks[-1] if marks else resumed
-            # Even the few tokens that open every prompt repay one pass, since all requests gain.
-            # In a batch they are shared anyway, and chance prefixes would split its passes.
-            if mark - previous >= (cost // 4 if alone and not previous else cost):
-                marks.append(mark)
-        return marks
+        positions = [resumed]
+        # Even the few tokens that open every prompt are worth saving, since all requests gain.
+        # In a batch they are shared anyway, and chance prefixes would split its passes.
+        least_gain = cost // 4 if alone and not resumed else cost
+        for position in sorted(wanted):
+            if position - positions[-1] >= least_gain:
+                positions.append(position)
+                least_gain = cost
+        return positions[1:]
 
 
 def _key_bytes(key: Tokens | int) -> int:

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from ..errors import InvalidRequest, ModelError
+from ..errors import InvalidRequest, ModelError, naming
 from ..files import stored
-from ..files.text import naming, read_document
+from ..files.text import read_document
 from ..models import sha256_of
-from ..request.schema import Question, validated
+from ..request.schema import Question
+from ..request.values import validated
 
 Temperature = Annotated[float, Field(ge=1e-3, le=1e3)]
 

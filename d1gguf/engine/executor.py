@@ -2,15 +2,16 @@
 
 import threading
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from ..errors import InvalidRequest, RequestTooLarge
+from ..errors import InvalidRequest
 from ..machine import hardware
+from ..models import ModelFiles
 from ..native import library
 from ..native.context import Context, Floats, context_bytes
+from ..native.header import check_projector
 from ..native.model import Model
 from ..native.vision import Projector
 from ..plan import Planner
@@ -33,11 +34,15 @@ class Outcome:
     reused_tokens: int
 
 
+class Abandoned(Exception):
+    """Nobody waits for an evaluation any more."""
+
+
 class Executor:
     def __init__(
         self,
         model: Model,
-        projector: Path | None,
+        files: ModelFiles,
         cache: Cache,
         planner: Planner,
         normalise: bool,
@@ -45,25 +50,31 @@ class Executor:
         self.model, self.cache, self.planner = model, cache, planner
         self.idle_context: Context | None = None
         self._normalise = normalise
-        self._projector_path = projector
+        self._files = files
         self._projector: Projector | None = None
         self._loading = threading.Lock()
 
     def projector(self) -> Projector:
-        if self._projector_path is None:
-            raise InvalidRequest("pictures need the model's projector; name it with --mmproj")
         with self._loading:
             if self._projector is None:
-                self._require_memory(self._projector_path.stat().st_size, "the projector")
-                self._projector = Projector(self._projector_path, self.model)
+                if (path := self._files.projector()) is None:
+                    raise InvalidRequest(
+                        "pictures need the model's projector; name it with --mmproj"
+                    )
+                self._files.check_unchanged()
+                check_projector(path, self.model.shape)
+                hardware.require_memory(path.stat().st_size, "the projector", self._free_memory())
+                self._projector = Projector(path, self.model)
             return self._projector
 
-    def run(self, jobs: Sequence[Job], outcomes: list[Outcome]) -> Generator[int, None, None]:
-        """Fill `outcomes`, yielding between passes how many tokens are left.
+    def run(self, jobs: Sequence[Job], between_passes: Callable[[int], None]) -> list[Outcome]:
+        """Evaluate the jobs, telling `between_passes` how many tokens are left.
 
-        Closing the generator early saves the trunks evaluated so far, so a retry goes on there.
+        If that raises `Abandoned`, the trunks evaluated so far are saved, so a retry goes on there.
         """
+        self._files.check_unchanged()
         prompts = [self.cache.prompts(job, len(jobs) == 1) for job in jobs]
+        outcomes = []
         for job, item in zip(jobs, prompts, strict=True):
             reused = len(item.resume.tokens) if item.resume else 0
             outcomes.append(Outcome([[] for _ in job.branches], reused))
@@ -88,16 +99,18 @@ class Executor:
                     context.drop(step.sequence)
                 else:
                     if done:  # only now, so that the last pass's checkpoints are saved
-                        yield left
+                        between_passes(left)
                     rows = context.evaluate(step, pictures, logits)
                     self._read(step, rows, jobs, outcomes)
                     done, left = step, left - step.size
+            self._files.check_unchanged()
         except BaseException as error:
-            if isinstance(error, GeneratorExit) and done:
+            if isinstance(error, Abandoned) and done:
                 self._save_progress(context, done)
             context.close()  # whatever it still holds, no later request can meet it
             raise
         self._keep(context)
+        return outcomes
 
     def _logits_read(self, jobs: Sequence[Job]) -> int:
         """How far into the vocabulary answers are read. Options are common tokens, so not far."""
@@ -133,9 +146,11 @@ class Executor:
                 return context
             context.close()
         needed = context_bytes(self.model, cells)
-        if needed > self._free_memory():
+        free = self._free_memory()
+        if not self._dedicated_memory() and free < needed <= free + self.cache.used:
+            free += self.cache.used
             self.cache.clear()
-        self._require_memory(needed, f"a context of {cells:,} tokens")
+        hardware.require_memory(needed, f"a context of {cells:,} tokens", free)
         return Context(self.model, cells)
 
     def _keep(self, context: Context) -> None:
@@ -146,14 +161,10 @@ class Executor:
             self.idle_context = context
 
     def _free_memory(self) -> int:
-        dedicated = [gpu.free_bytes for gpu in library.gpus()] if self.model.on_gpu else []
-        return sum(filter(None, dedicated)) or hardware.available_memory()
+        return self._dedicated_memory() or hardware.available_memory()
 
-    def _require_memory(self, needed: int, purpose: str) -> None:
-        if needed > (free := self._free_memory()):
-            raise RequestTooLarge(
-                f"{purpose} needs {needed / 1e6:,.0f} MB of memory and {free / 1e6:,.0f} MB is free"
-            )
+    def _dedicated_memory(self) -> int:
+        return sum(gpu.free_bytes or 0 for gpu in library.gpus()) if self.model.on_gpu else 0
 
     def close(self) -> None:
         self.cache.clear()

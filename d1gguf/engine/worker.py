@@ -4,15 +4,15 @@ Callers only wait on futures, so Ctrl-C reaches them at once and never lands in 
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..errors import EngineError
+from ..errors import EngineError, MemoryShort
 from ..plan.steps import MAX_PASS_TOKENS
 from ..request.tokenizing import Job
-from .executor import Executor, Outcome
+from .executor import Abandoned, Executor, Outcome
 
 CLOSED = "this model has been closed"
 GROUP_TOKENS = 2048  # grouping more than this fills passes no better and delays the first answer
@@ -24,6 +24,7 @@ class Task:
     size: int
     # It stays pending while it runs, so that it can be cancelled at any time.
     future: Future[list[Outcome]] = field(default_factory=Future)
+    may_overtake: bool = True
 
 
 class Worker:
@@ -33,19 +34,34 @@ class Worker:
         self._waiting: list[Task] = []
         self._running: list[list[Task]] = []  # a long group, then a short one that overtakes it
         self._closed = False
+        self._borrowers = 0
         self._thread = threading.Thread(target=self._serve, name="d1gguf", daemon=True)
         self._thread.start()
 
-    def check_usable(self) -> None:
+    def _check_usable(self) -> None:
         if self._closed:
             raise EngineError(CLOSED)
         if not self._thread.is_alive():  # threads do not survive a fork
             raise EngineError("this model was loaded in another process; load one in each")
 
+    @contextmanager
+    def keeping_open(self) -> Iterator[None]:
+        """Keeps the model from being freed while another thread uses its tokenizer."""
+        with self._changed:
+            self._check_usable()
+            self._borrowers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._borrowers -= 1
+                if self._closed:
+                    self._changed.notify()
+
     def submit(self, jobs: Sequence[Job]) -> Future[list[Outcome]]:
         task = Task(jobs, sum(job.size for job in jobs))
         with self._changed:
-            self.check_usable()
+            self._check_usable()
             self._waiting.append(task)
             self._changed.notify()
         return task.future
@@ -71,24 +87,34 @@ class Worker:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
                 if self._closed:
+                    self._changed.wait_for(lambda: not self._borrowers)
                     break
-            self._run_waiting()
+            self._attempt(self._take_oldest())
         self._executor.close()
 
-    def _run_waiting(self, limit: int | None = None) -> None:
-        """Run the oldest task with those that fit beside it; with `limit`, only tasks within it."""
-        group: list[Task] = []
+    def _take_oldest(self) -> list[Task]:
+        """The oldest task, with those that fit beside it."""
         with self._changed:
-            room = GROUP_TOKENS if limit is None else limit
-            for task in self._waiting:
-                if not task.future.done() and (task.size <= room or (limit is None and not group)):
-                    group.append(task)
-                    room -= task.size
-            self._waiting = [t for t in self._waiting if not (t.future.done() or t in group)]
-        if group:
-            self._attempt(group)
+            waiting = [task for task in self._waiting if not task.future.done()]
+            return self._take(waiting, max([GROUP_TOKENS, *(task.size for task in waiting[:1])]))
+
+    def _take_shortest(self, room: int) -> list[Task]:
+        with self._changed:
+            allowed = [task for task in self._waiting if task.may_overtake]
+            return self._take(sorted(allowed, key=lambda task: task.size), room)
+
+    def _take(self, candidates: list[Task], room: int) -> list[Task]:
+        group = []
+        for task in candidates:
+            if task.size <= room and not task.future.done():
+                group.append(task)
+                room -= task.size
+        self._waiting = [t for t in self._waiting if not (t.future.done() or t in group)]
+        return group
 
     def _attempt(self, group: list[Task]) -> None:
+        if not group:
+            return
         with self._changed:
             self._running.append(group)
             self._executor.model.stop.set(False)  # it was meant for another group
@@ -96,6 +122,9 @@ class Worker:
             self._run(group)
             return
         except Exception as error:
+            if isinstance(error, MemoryShort) and len(self._running) > 1 and not self._closed:
+                self._wait_for_room(group)
+                return
             if len(group) == 1 or self._closed:
                 _fail(group, error)
         finally:
@@ -106,17 +135,23 @@ class Worker:
             if not task.future.done():
                 self._attempt([task])
 
+    def _wait_for_room(self, group: list[Task]) -> None:
+        """What cannot fit beside a long request goes first after it."""
+        with self._changed:
+            for task in group:
+                task.may_overtake = False
+            self._waiting[:0] = group
+
     def _run(self, group: list[Task]) -> None:
-        outcomes: list[Outcome] = []
-        jobs = [job for task in group for job in task.jobs]
-        with closing(self._executor.run(jobs, outcomes)) as passes:
-            for left in passes:
-                if len(self._running) == 1 and left > MAX_PASS_TOKENS:
-                    self._run_waiting(min(GROUP_TOKENS, left // 2))
-                if self._closed:  # perhaps while this group was in neither list
-                    raise EngineError(CLOSED)
-                if all(task.future.done() for task in group):
-                    return
+        def between_passes(left: int) -> None:
+            if len(self._running) == 1 and left > MAX_PASS_TOKENS:
+                self._attempt(self._take_shortest(min(GROUP_TOKENS, left // 2)))
+            if self._closed:  # perhaps while this group was in neither list
+                raise EngineError(CLOSED)
+            if all(task.future.done() for task in group):
+                raise Abandoned
+
+        outcomes = self._executor.run([job for task in group for job in task.jobs], between_passes)
         for task in group:
             own, outcomes = outcomes[: len(task.jobs)], outcomes[len(task.jobs) :]
             with suppress(InvalidStateError):  # cancelled meanwhile

@@ -1,28 +1,32 @@
 """Any supported input as rows, each with the request that it stands for."""
 
-import json
-import math
+import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InvalidRequest
-from ..request.schema import Question, Request, check_content, parse_request
-from . import text as reading
-from .tables import header as tables
-from .tables.delimited import read_delimited
-from .tables.excel import read_excel
-from .tables.header import column_key
-from .tables.parquet import read_parquet
+from ..display.notices import say_once
+from ..errors import InvalidRequest, naming
+from ..request import document, pictures
+from ..request.questions import CheckedQuestions
+from ..request.schema import Request
+from ..request.values import MAX_DOCUMENT_CHARACTERS, check_content
+from .columns import holds_labels, id_of, is_blank, plain, require_column
+from .folder import Entry, list_folder
+from .requests import read_state
+from .tables import TABLE_FORMATS, read_table
+from .tables.header import UNNAMED, Layout, column_key
+from .text import numbered_lines, parse_json, read_document
 
-FORMATS = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xlsm", "parquet")
-PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
-TEXT_SUFFIXES = {".txt", ".md", ".log", ".json"}
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx", ".job.json")
-_REQUEST_FIELDS = {"id", "state", "questions", "images", "expected", "labels", "tags", "model"}
+FORMATS = ("jsonl", "ndjson", "json", *TABLE_FORMATS)
+TEXT_SUFFIXES = (".txt", ".md", ".log", ".json")
+_REQUEST_FIELDS = document.FIELDS | {"id", "expected", "labels", "tags", "model"}
+_NOTHING = "there is no text and no picture to decide on"
+_NO_QUESTIONS = "the row has no questions, and --questions was not given"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Row:
     cells: Mapping[str, Any]
     """The input's own columns, which tabular output keeps."""
     request: Request | InvalidRequest
+    key: str = ""
+    """A hash of the request and its pictures' content. A row with an error has none."""
+    original: Any = None
+    """A Parquet row as Arrow holds it, since Python cannot hold every cell exactly."""
 
     def checked_request(self) -> Request:
         if isinstance(self.request, InvalidRequest):
@@ -42,167 +50,180 @@ class Row:
 class RowSource:
     path: Path
     format: str
-    questions: dict[str, Question] | None = None
+    questions: CheckedQuestions | None = None
     state_columns: Sequence[str] = ()
     image_columns: Sequence[str] = ()
-    sheet: str | None = None
-    encoding: str = reading.UTF_8
+    layout: Layout = field(default_factory=Layout)
     folder: Path = field(default_factory=Path)
     """Where relative picture paths start."""
-    output: Path | None = None
-    """Its files are not input, even if they lie in the input folder."""
+    outputs: Collection[Path] = ()
+    """Resolved paths that are not input, even if they lie in the input folder."""
+    _picture_hashes: dict[Path, bytes] = field(default_factory=dict)
 
     def rows(self) -> Iterator[Row]:
         if self.format == "folder":
-            return map(self._file_row, self._files)
+            return (self._file_row(*entry) for entry in self._files)
         if self.format in ("jsonl", "ndjson"):
-            lines = enumerate(reading.numbered_lines(self.path), 1)
+            lines = enumerate(numbered_lines(self.path), 1)
             return (self._line_row(number, *line) for number, line in lines)
         if self.format == "json":
-            if not isinstance(values := reading.read_document(self.path), list):
+            if not isinstance(values := read_document(self.path), list):
                 raise InvalidRequest(f"{self.path}: expected a JSON list with one item a row")
             return (self._value_row(number, value) for number, value in enumerate(values, 1))
         return self._table_rows()
 
+    def _row(self, id_: Any, cells: Mapping[str, Any], make: Callable[[], Request]) -> Row:
+        try:
+            request = make()
+        except InvalidRequest as error:
+            return Row(id_, cells, error)
+        own = request.questions is not self.questions
+        asked = ascii(request.questions) if own else self._questions_text
+        shown = ascii([request.state, asked, *map(self._picture_hash, request.images)])
+        return Row(id_, cells, request, hashlib.sha256(shown.encode()).hexdigest()[:32])
+
+    @cached_property
+    def _questions_text(self) -> str:
+        return ascii(self.questions)
+
+    def _picture_hash(self, picture: Path | bytes) -> bytes:
+        if isinstance(picture, bytes):
+            return hashlib.sha256(picture).digest()
+        if picture not in self._picture_hashes:  # the input is read more than once
+            digest = hashlib.sha256(ascii(picture.name).encode())  # an error would show the name
+            with suppress(OSError, ValueError):  # deciding the row reports it
+                digest.update(picture.read_bytes() if picture.is_file() else b"")
+            self._picture_hashes[picture] = digest.digest()
+        return self._picture_hashes[picture]
+
     def _table_rows(self) -> Iterator[Row]:
         wanted = [*self.state_columns, *self.image_columns]
-        if self.format == "parquet":
-            table = read_parquet(self.path)
-        elif self.format in ("xlsx", "xlsm"):
-            table = read_excel(self.path, wanted, self.sheet)
-        else:
-            table = read_delimited(
-                self.path, wanted, "\t" if self.format == "tsv" else ",", self.encoding
-            )
+        table = read_table(self.path, self.format, wanted, self.layout)
         keys = [column_key(name) for name in table.header]
         for name in wanted:
-            _require_column(name, keys, self.path)
+            require_column(name, keys, self.path)
         for number, cells in enumerate(table.rows, 1):
             padded = [*cells, *[""] * len(keys)]
             record = {  # without the blank margins and gaps of a spreadsheet
-                key: cell
+                key: cell if self.format == "parquet" else with_plain_line_ends(cell)
                 for place, (key, cell) in enumerate(zip(keys, padded, strict=False), 1)
-                if cell != "" or key != tables.UNNAMED.format(place)
+                if cell != "" or key != UNNAMED.format(place)
             }
-            row = self._record_row(number, record)
-            row = replace(row, cells=dict(zip(table.header, padded, strict=False)))
+            kept = dict(zip(table.header, padded, strict=False))
             if any(map(str.strip, cells[len(keys) :])):
                 problem = f"the row has {len(cells)} cells and the header {len(keys)}"
                 problem += f"; left over: {', '.join(cells[len(keys) :])}"
-                row = replace(row, request=InvalidRequest(problem))
-            yield row
+                yield Row(id_of(record, number), kept, InvalidRequest(problem))
+            else:
+                row = self._row(id_of(record, number), kept, partial(self._from_columns, record))
+                yield replace(row, original=getattr(cells, "original", None))
 
     def _line_row(self, number: int, line_number: int, line: str) -> Row:
         try:
-            with reading.naming(f"line {line_number}"):
-                return self._value_row(number, reading.parse_json(line))
+            with naming(f"line {line_number}"):
+                return self._value_row(number, parse_json(line))
         except InvalidRequest as error:
             return Row(number, {}, error)
 
     def _value_row(self, number: int, value: Any) -> Row:
         try:  # the row's other fields are kept too, and may hold pictures
-            check_content(value, (), reading.MAX_DOCUMENT_CHARACTERS)
+            check_content(value, (), MAX_DOCUMENT_CHARACTERS)
         except InvalidRequest as error:
             return Row(number, {}, error)
         record = value if isinstance(value, dict) else {"state": value}
         keys = set(map(column_key, record))
-        # A record of an address also has a `state`, so other fields make it no request.
-        complete = "state" in keys and (
-            "questions" in keys or any(map(reading.names_pictures, keys - {"file"}))
-        )
-        is_request = complete or (keys & {"state", "images"} and keys <= _REQUEST_FIELDS)
-        if self.state_columns or self.image_columns or not is_request:
-            return self._record_row(number, record)
-        cells = {key: item for key, item in record.items() if column_key(key) != "questions"}
-        try:
-            fields = {"questions": self.questions, **reading.request_fields(record)}
-            if fields["questions"] is None:
-                raise InvalidRequest("the row has no questions, and --questions was not given")
-            return Row(_id_of(record, number), cells, reading.request_from(fields, self.folder))
-        except InvalidRequest as error:
-            return Row(_id_of(record, number), cells, error)
-
-    def _record_row(self, number: int, record: dict[str, Any]) -> Row:
-        names = {column_key(name): name for name in record}
-        try:
-            chosen, pictures = (
-                [names[_require_column(name, names, "the row")] for name in wanted]
-                for wanted in (self.state_columns, self.image_columns)
+        only_pictures = keys & set(document.PICTURE_FIELDS) and keys <= _REQUEST_FIELDS
+        if self.state_columns or self.image_columns or not ("state" in keys or only_pictures):
+            return self._row(id_of(record, number), record, partial(self._from_columns, record))
+        if others := sorted(keys - _REQUEST_FIELDS)[:1]:
+            say_once(
+                f"A line with `state` is a request, so the model does not see {others[0][:80]!r}. "
+                "To have it seen, name the fields with --state-column."
             )
-            cells = (record[n] if isinstance(record[n], list) else [record[n]] for n in pictures)
-            images = [self._picture(cell) for listed in cells for cell in listed if cell]
-            columns = chosen or [n for n in record if n not in (names.get("id"), *pictures)]
-            state: Any = {name: _plain(record[name]) for name in columns}
-            if not chosen and (stray := [n for n in columns if self._is_picture(state[n])]):
-                advice = "pass it to --image-column, or choose the text with --state-column"
-                raise InvalidRequest(f"the column {stray[0]!r} names a picture; {advice}")
-            if all(value is None or not str(value).strip() for value in state.values()):
-                state = None
-            elif len(chosen) == 1:
-                state = state[chosen[0]]
-            return Row(_id_of(record, number), record, self._request(state, images))
-        except InvalidRequest as error:
-            return Row(_id_of(record, number), record, error)
+        cells = {key: item for key, item in record.items() if column_key(key) != "questions"}
+        return self._row(id_of(record, number), cells, partial(self._from_document, record))
+
+    def _from_document(self, record: dict[str, Any]) -> Request:
+        own = any(v is not None for key, v in record.items() if column_key(key) == "questions")
+        if not (own or self.questions):
+            raise InvalidRequest(_NO_QUESTIONS)
+        request = document.read_request(record, folder=self.folder, questions=self.questions)
+        # With questions of its own, a line is a whole request, which may well have no state.
+        if not (own or request.images) and is_blank(request.state):
+            raise InvalidRequest(_NOTHING)
+        return request
+
+    def _from_columns(self, record: dict[str, Any]) -> Request:
+        names = {column_key(name): name for name in record}
+        chosen, shown = (
+            [names[require_column(name, names, "the row")] for name in wanted]
+            for wanted in (self.state_columns, self.image_columns)
+        )
+        images = [self._picture(cell) for name in shown for cell in _items(record[name]) if cell]
+        others = [name for name in record if name not in (names.get("id"), *shown)]
+        columns = chosen or [name for name in others if self._is_state(name, record[name])]
+        state: Any = {name: plain(record[name]) for name in columns}
+        if all(map(is_blank, state.values())):
+            state = None
+        elif len(chosen) == 1:
+            state = state[chosen[0]]
+        return self._request(state, images)
+
+    def _is_state(self, column: str, cell: Any) -> bool:
+        """For a column that the user did not choose."""
+        if any(map(self._is_picture, _items(cell))):
+            advice = "pass it to --image-column, or choose the text with --state-column"
+            raise InvalidRequest(f"the column {column!r} names a picture; {advice}")
+        if labels := holds_labels(column, tuple(self.questions or ())):
+            say_once(
+                f"The column {column[:80]!r} seems to hold answers, so the model does not see it. "
+                "Choose the columns with --state-column."
+            )
+        return not labels
 
     def _is_picture(self, cell: Any) -> bool:
-        named = isinstance(cell, str) and cell.lower().endswith(tuple(PICTURE_SUFFIXES))
+        if isinstance(cell := _unwrapped(cell), bytes):
+            return True
+        named = isinstance(cell, str) and cell.lower().endswith(pictures.SUFFIXES)
         return named and os.path.isfile(self.folder / cell)  # noqa: PTH113 (it never raises)
 
     def _picture(self, cell: Any) -> bytes | Path:
-        if isinstance(cell, dict):  # as Hugging Face data sets store pictures
-            cell = cell.get("bytes") or cell.get("path")
-        return cell if isinstance(cell, bytes) else reading.picture_source(cell, self.folder)
+        return document.picture_source(_unwrapped(cell), self.folder, ["images"])
 
     def _request(self, state: Any, images: Sequence[Any]) -> Request:
-        if state in (None, "") and not images:
-            raise InvalidRequest("there is no text and no picture to decide on")
+        if is_blank(state) and not images:
+            raise InvalidRequest(_NOTHING)
         if self.questions is None:
-            raise InvalidRequest("the row has no questions, and --questions was not given")
-        return parse_request(state, self.questions, images)
+            raise InvalidRequest(_NO_QUESTIONS)
+        return document.parse_request(state, self.questions, images)
 
     @cached_property
-    def _files(self) -> list[Path]:
+    def _files(self) -> list[Entry]:
         """Listed once, so that every pass over a folder that is being filled sees the same rows."""
+        return list(list_folder(self.path, self.outputs))
 
-        def shown(names: Iterable[str]) -> list[str]:
-            return sorted(n for n in names if n[0] != "." and not n.lower().endswith(_LITTER))
-
-        def fail(error: OSError) -> None:
-            raise error
-
-        paths: list[Path] = []
-        for folder, subfolders, names in os.walk(self.path, onerror=fail):
-            subfolders[:] = shown(subfolders)
-            paths += (Path(folder, name) for name in shown(names))
-        ours = (str(self.output.resolve()),) if self.output else ()
-        return [path for path in paths if not str(path.resolve()).startswith(ours)]
-
-    def _file_row(self, path: Path) -> Row:
-        name, suffix = path.relative_to(self.path).as_posix(), path.suffix.lower()
-        try:
-            if suffix in PICTURE_SUFFIXES:
-                return Row(name, {}, self._request(None, [path]))
-            if suffix in TEXT_SUFFIXES:
-                return Row(name, {}, self._request(reading.read_state(path), []))
-            known = " ".join(sorted(PICTURE_SUFFIXES | TEXT_SUFFIXES))
+    def _file_row(self, path: Path, problem: InvalidRequest | None) -> Row:
+        def request() -> Request:
+            if problem:
+                raise problem
+            if path.suffix.lower() in pictures.SUFFIXES:
+                return self._request(None, [path])
+            if path.suffix.lower() in TEXT_SUFFIXES:
+                return self._request(read_state(path), [])
+            known = " ".join(sorted(pictures.SUFFIXES + TEXT_SUFFIXES))
             raise InvalidRequest(f"not a picture or text file ({known})")
-        except InvalidRequest as error:
-            return Row(name, {}, error)
+
+        return self._row(path.relative_to(self.path).as_posix(), {}, request)
 
 
-def _require_column(name: str, keys: Iterable[str], where: object) -> str:
-    if column_key(name) not in keys:
-        raise InvalidRequest(f"{where} has no column {name!r}, only: {', '.join(keys)[:500]}")
-    return column_key(name)
+def _items(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
 
 
-def _id_of(record: Mapping[str, Any], number: int) -> Any:
-    given = next((_plain(v) for name, v in record.items() if column_key(name) == "id"), None)
-    return number if given in (None, "") else given
+def _unwrapped(cell: Any) -> Any:
+    """Hugging Face data sets store a picture as {bytes, path}."""
+    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
 
 
-def _plain(value: Any) -> Any:
-    """A Parquet cell as a JSON value: dates and decimals become text, and NaN is missing."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if isinstance(value, str) else json.loads(json.dumps(value, default=str))
+def with_plain_line_ends(cell: str) -> str:
+    return cell.replace("\r\n", "\n").replace("\r", "\n")

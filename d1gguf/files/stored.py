@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest
 
-VERSIONS = {"calibration": 1, "reference": 1, "batch": 1, "report": 1, "eval": 1}
+VERSIONS = {"calibration": 1, "reference": 2, "batch": 2, "report": 1, "eval": 1}
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -18,16 +18,22 @@ def stamp(kind: str) -> dict[str, Any]:
 def check_stamp(document: Any, kind: str, path: object) -> None:
     if not isinstance(document, dict) or document.get("format") != f"d1gguf-{kind}":
         raise InvalidRequest(f"{path} is not a d1gguf {kind} file")
-    if document.get("version") != VERSIONS[kind]:
+    if document.get("version") not in range(1, VERSIONS[kind] + 1):
         raise InvalidRequest(
             f"{path} has format version {document.get('version')!r}, and this release reads "
-            f"version {VERSIONS[kind]}; upgrade d1gguf"
+            f"up to version {VERSIONS[kind]}; upgrade d1gguf"
         )
 
 
 def refuse_existing(path: Path) -> None:
     if path.exists():
         raise InvalidRequest(f"{path} exists; choose another name, or pass --overwrite")
+
+
+def refuse_input_as_output(output: Path, *inputs: str | os.PathLike[str] | None) -> None:
+    for path in filter(None, inputs):
+        if output.exists() and Path(path).exists() and output.samefile(path):
+            raise InvalidRequest(f"the output cannot be the input {path}")
 
 
 @contextmanager
@@ -49,12 +55,20 @@ def write_whole(path: Path, text: str) -> None:
         draft.write_text(text, "utf-8", "backslashreplace")
 
 
-def drop_torn_line(path: Path) -> int:
-    """Cut an appended file back to its last whole line, and count the lines that remain."""
-    count = size = 0
-    with path.open("r+b") as stream:
-        for line in stream:
-            if line.endswith(b"\n"):
-                count, size = count + 1, size + len(line)
-        stream.truncate(size)
-    return count
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other runs from writing `path`, and refuses at once if one is."""
+    from filelock import FileLock, Timeout  # slow to import, and `ask` never locks
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(path.name + ".lock"))
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        raise InvalidRequest(f"another run is writing {path}") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes it on release
+                Path(lock.lock_file).unlink()

@@ -1,1 +1,1 @@
-"""What this machine has. It imports nothing else of d1gguf."""
+"""What this machine has: cores, memory and a GPU."""

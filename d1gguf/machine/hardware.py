@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from ..errors import MemoryShort, RequestTooLarge
+
 ROOT = Path("/")
 
 
@@ -28,14 +30,33 @@ def usable_cores(root: Path = ROOT) -> int:
 
 def available_memory(root: Path = ROOT) -> int:
     """Bytes that can be allocated, counting the file cache as free."""
-    limits = [int(psutil.virtual_memory().available)]
+    return max(0, min(limit - used for limit, used in _memory_limits(root)))
+
+
+def require_memory(needed: int, purpose: str, free: int | None = None) -> None:
+    """Refuse before allocating: for now if waiting could help, and for good if not."""
+    free = available_memory() if free is None else free
+    if needed > free:
+        passing = needed < min(limit for limit, _ in _memory_limits(ROOT))
+        raise (MemoryShort if passing else RequestTooLarge)(
+            f"{purpose} needs {needed / 1e6:,.0f} MB of memory and {free / 1e6:,.0f} MB is free"
+        )
+
+
+def _memory_limits(root: Path) -> Iterator[tuple[int, int]]:
+    """Each limit on this process's memory, and how much of it is taken."""
+    system = psutil.virtual_memory()
+    yield system.total, system.total - system.available
     for group in _control_groups(root, "memory"):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():
             words = _words(group / "memory.stat")
             usage = dict(zip(words[::2], words[1::2], strict=True))
-            limits.append(int(limit[0]) - int(usage.get("anon", usage.get("total_rss", 0))))
-    return min(limits)
+            yield int(limit[0]), int(usage.get("anon", usage.get("total_rss", 0)))
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            yield addresses, process.memory_info().vms
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

@@ -41,15 +41,56 @@ class LockedFile:
     sha256: str
 
 
-@dataclass(frozen=True)
 class ModelFiles:
-    name: str
-    model: Path
-    projector: Path | None
+    """A model's files, as they were when they were found."""
+
+    def __init__(self, name: str, model: Path, projector: Path | LockedFile | None) -> None:
+        """A projector that is a `LockedFile` is fetched when a picture first needs it."""
+        self.name, self._projector = name, projector
+        self._seen: dict[Path, os.stat_result] = {}
+        self.model = self._watched(model)
+        self.modified = self._seen[self.model].st_mtime
+        if isinstance(projector, Path):
+            self._projector = self._watched(projector)
+
+    def _watched(self, path: Path) -> Path:
+        self._seen = {**self._seen, path.absolute(): path.stat()}
+        return path.absolute()
+
+    @property
+    def has_projector(self) -> bool:
+        return self._projector is not None
+
+    @property
+    def local_projector(self) -> Path | None:
+        return self._projector if isinstance(self._projector, Path) else None
+
+    def projector(self) -> Path | None:
+        if isinstance(self._projector, LockedFile):
+            self._projector = self._watched(fetch(self._projector))
+        return self._projector
+
+    def projector_sha256(self) -> str | None:
+        if isinstance(self._projector, LockedFile):
+            return self._projector.sha256
+        return sha256_of(self._projector) if self._projector else None
 
     @property
     def size(self) -> int:
-        return sum(path.stat().st_size for path in (self.model, self.projector) if path)
+        """Of the files that are here."""
+        return sum(status.st_size for status in self._seen.values())
+
+    def check_unchanged(self) -> None:
+        """The weights are mapped, not copied: a changed file gives other answers, or SIGBUS."""
+        for path, seen in self._seen.items():
+            if not (path.exists() and _version(path.stat()) == _version(seen)):
+                raise ModelError(
+                    f"{path.name} was changed or removed after it was loaded; load it again"
+                )
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def locked_files(section: str) -> dict[str, LockedFile]:
@@ -67,7 +108,11 @@ def resolve(model: NameOrPath = DEFAULT_MODEL, mmproj: NameOrPath | None = None)
         projector = _locate(mmproj or DEMO_FOLDER / "mmproj-demo-BF16.gguf", _PROJECTOR)
         return ModelFiles(DEMO, DEMO_FOLDER / "demo-Q4_K_M.gguf", projector)
     mmproj = mmproj or (DEFAULT_PROJECTOR if official(model) else None)
+    first_use = (weights := official(model)) and not cached_path(weights)
     path = _locate(model, _MODEL)
+    locked = official(mmproj, _PROJECTOR) if mmproj else None
+    if locked and not (first_use or cached_path(locked)):  # text must not need the network
+        return ModelFiles(path.stem, path, locked)
     return ModelFiles(path.stem, path, _locate(mmproj, _PROJECTOR) if mmproj else None)
 
 

@@ -7,7 +7,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import EngineError
+from ..errors import EngineError, MemoryShort
 from ..plan.steps import (
     MAX_OUTPUTS,
     MAX_PASS_TOKENS,
@@ -53,7 +53,7 @@ class Context:
             settings.cb_eval = self._callback
         handle = llama_cpp.llama_init_from_model(model.handle, settings)
         if not handle:
-            raise EngineError(f"no context of {cells:,} tokens: {library.take_errors()}")
+            raise MemoryShort(f"no context of {cells:,} tokens: {library.take_errors()}")
         memory, batch = llama_cpp.llama_get_memory(handle), llama_cpp.llama_batch_ext_init(handle)
         assert memory and batch
         self._handle, self._memory, self._batch = handle, memory, batch

@@ -2,17 +2,18 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import c_char_p, c_float, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
 from .library import bind
 
-_UINT32, _INT32, _STRING, _ARRAY = 4, 5, 8, 9
+_UINT32, _INT32, _FLOAT32, _STRING, _ARRAY = 4, 5, 6, 8, 9
 _ALL_F32 = 0
 
 
@@ -49,17 +50,25 @@ class _Header:
         return bind(f"gguf_get_{function}", result, c_void_p, c_int64)(self._handle, index)
 
     def get(self, key: str) -> Any:
-        """A string, integer or list of integers; None if absent or of another type."""
+        """A string, number or list of integers; None if absent or of another type."""
         index = bind("gguf_find_key", c_int64, c_void_p, c_char_p)(self._handle, key.encode())
         kind = self._at("kv_type", c_int, index) if index >= 0 else None
         if kind == _STRING:
             return self._at("val_str", c_char_p, index).decode(errors="replace")
         if kind == _UINT32:
             return self._at("val_u32", c_uint32, index)
+        if kind == _FLOAT32:
+            return self._at("val_f32", c_float, index)
         if kind == _ARRAY and self._at("arr_type", c_int, index) in (_UINT32, _INT32):
             values = self._at("arr_data", ctypes.POINTER(c_uint32), index)
             return values[: self._at("arr_n", c_size_t, index)]
         return None
+
+    def elements(self, tensor: str) -> int:
+        """How many values a float32 tensor has; 0 if there is none."""
+        find = bind("gguf_find_tensor", c_int64, c_void_p, c_char_p)
+        index = find(self._handle, tensor.encode())
+        return int(self._at("tensor_size", c_size_t, index)) // 4 if index >= 0 else 0
 
     def file_size(self) -> int:
         last = bind("gguf_get_n_tensors", c_int64, c_void_p)(self._handle) - 1
@@ -122,3 +131,29 @@ def check_projector(path: Path, shape: Shape) -> None:
             raise ModelError(f"{path} is not an LFM2-VL projector (found {found!r})")
         if (width := header.get("clip.vision.projection_dim")) != shape.width:
             raise ModelError(f"{path} fits a model of width {width}, not this one's {shape.width}")
+        for key, allowed in _projector_ranges(header).items():
+            value = header.get(f"clip.vision.{key}")
+            if value not in allowed:
+                raise ModelError(f"{path} is damaged: its {key} is {value!r}")
+        tolerance = header.get("clip.vision.preproc_max_pixels_tolerance")
+        if tolerance is not None and not (isinstance(tolerance, float) and 1 <= tolerance <= 16):
+            raise ModelError(f"{path} is damaged: its pixel tolerance is {tolerance!r}")
+
+
+def _projector_ranges(header: _Header) -> dict[str, Collection[int | None]]:
+    """The values that fit the file's own tensors. mtmd aborts on others, at the first picture."""
+    width = header.elements("v.post_ln.weight")
+    layers = next(n for n in count() if not header.elements(f"v.blk.{n}.ln1.weight"))
+    most_tiles = header.get("clip.vision.preproc_max_tiles")
+    most_tiles = most_tiles if most_tiles in range(1, 33) else 10  # mtmd's default
+    return {
+        "embedding_length": [width],
+        "block_count": [layers],
+        "attention.head_count": [n for n in range(1, width // 8 + 1) if width % (4 * n) == 0],
+        "patch_size": [16],
+        "image_size": range(16, 4097, 16),
+        "projector.scale_factor": [None, 2],
+        "preproc_tile_size": [None, *range(32, 1025, 32)],
+        "preproc_max_tiles": [None, *range(1, 33)],
+        "preproc_min_tiles": [None, *range(1, most_tiles + 1)],
+    }

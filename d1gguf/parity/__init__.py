@@ -2,7 +2,7 @@
 
 from ..errors import require_extra
 
-require_extra("report", "scipy", "sklearn", "matplotlib", "jinja2", "gguf")
+require_extra("report", "scipy", "matplotlib", "jinja2", "gguf")
 
 from .compare import run_parity  # noqa: E402
 from .evaluation import run_eval  # noqa: E402

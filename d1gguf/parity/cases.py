@@ -6,10 +6,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ..errors import InvalidRequest
-from ..files import text as reading
+from ..errors import InvalidRequest, MemoryShort
+from ..files.text import numbered_lines, parse_json
+from ..request.document import read_request
 from ..request.pictures import load_pictures
 from ..request.schema import Noul, Question, Request, Score, option_labels
+from ..request.values import fold_keys
 
 BUILT_IN = Path(__file__).with_name("builtin.jsonl")
 _PROBLEMS_SHOWN = 20
@@ -30,11 +32,13 @@ class Case:
 def read_cases(path: Path) -> list[Case]:
     cases: dict[str, Case] = {}
     problems = []
-    for number, line in reading.numbered_lines(path):
+    for number, line in numbered_lines(path):
         try:
-            case = _parse_case(reading.parse_json(line), number, path.parent)
+            case = _parse_case(parse_json(line), number, path.parent)
             if (first := cases.setdefault(case.id, case)) is not case:
                 raise InvalidRequest(f"the id {case.id!r} is also on line {first.line}")
+        except MemoryShort:
+            raise
         except InvalidRequest as error:
             problems.append(f"line {number}: {error}")
     if problems:
@@ -46,8 +50,7 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def _parse_case(document: Any, line: int, folder: Path) -> Case:
-    fields = reading.request_fields(document)
-    request = reading.request_from(fields, folder)
+    request, fields = read_request(document, folder=folder), fold_keys(document)
     expected = fields.get("expected") or fields.get("labels") or {}
     if not expected and (near := sorted(fields.keys() & {"expect", "expects", "label", "answers"})):
         raise InvalidRequest("labels go in a map named `expected`", near[:1])

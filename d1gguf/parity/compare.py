@@ -4,6 +4,7 @@ import json
 import platform
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,6 +17,7 @@ from .. import __version__, models
 from ..api import D1, Device
 from ..errors import InvalidRequest
 from ..files import stored
+from ..files.record import Record
 from .analysis import analyse, noise_floor_of
 from .cases import BUILT_IN, read_cases
 from .record import ReferenceRecord, ReferenceWeights
@@ -57,17 +59,22 @@ def run_parity(
         )
     # A record that the user names stands for its own weights, unless we know which are right.
     weights = checkpoint.sha256() if vouched or not record else None
-    records = [
-        ReferenceRecord(p, loaded, weights, kind, trust_remote_code) for kind, p in paths.items()
-    ]
-    for item in records:
-        item.require_torch()
-    runs = []
-    for name in names:  # before the slow reference, so that a case past a limit fails early
-        with D1.load(name, mmproj=mmproj, device=device, threads=threads) as engine:
-            runs.append((_describe(engine), run_engine(engine, loaded)))
-    for item in records:
-        item.finish(checkpoint, device)
+    with ExitStack() as stack:
+        stack.enter_context(stored.locked(folder / "report.json"))
+        records = [
+            ReferenceRecord(
+                stack.enter_context(Record(p)), loaded, weights, kind, trust_remote_code
+            )
+            for kind, p in paths.items()
+        ]
+        for item in records:
+            item.require_torch()
+        runs = []
+        for name in names:  # before the slow reference, so that a case past a limit fails early
+            with D1.load(name, mmproj=mmproj, device=device, threads=threads) as engine:
+                runs.append((_describe(engine), run_engine(engine, loaded)))
+        for item in records:
+            item.finish(checkpoint, device)
     expected = records[0].results
     seconds = median(result.seconds for result in expected)
     report = {
@@ -122,7 +129,7 @@ def _describe(model: D1) -> dict[str, Any]:
         "file": files.model.name,
         "bytes": files.model.stat().st_size,
         "sha256": models.sha256_of(files.model),
-        "projector_sha256": files.projector and models.sha256_of(files.projector),
+        "projector_sha256": files.projector_sha256(),
         "tensor_types": dict(Counter(tensor.tensor_type.name for tensor in tensors)),
         "runtime": asdict(model.runtime),
     }

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, special
-from sklearn.model_selection import KFold
 
 from .. import models
-from ..api import D1
+from ..api import D1, Calibration
 from ..display.blocks import Block, Heading, Table
-from ..engine.calibration import Calibration
 from ..errors import InvalidRequest
 from ..files import stored
 from .cases import read_cases
@@ -33,6 +31,7 @@ def run_calibration(
     **options: Any,
 ) -> dict[str, Any]:
     """Write a calibration file and return its held-out scores. `options` go to `D1.load`."""
+    stored.refuse_input_as_output(Path(output), cases, model, options.get("mmproj"))
     if not overwrite:
         stored.refuse_existing(Path(output))
     loaded = [case for case in read_cases(Path(cases)) if case.labels]
@@ -71,8 +70,8 @@ def held_out(decisions: Sequence[Prediction]) -> list[Prediction]:
     """Each decision at the temperature that was fitted to the other folds' cases."""
     cases = np.unique([decision.case for decision in decisions])
     fitted: dict[int, dict[str, float]] = {}
-    for _, fold in KFold(FOLDS, shuffle=True, random_state=0).split(cases):
-        left_out = set(cases[fold].tolist())
+    for fold in np.array_split(np.random.default_rng(0).permutation(cases), FOLDS):
+        left_out = set(fold.tolist())
         temperatures = fit_temperatures([d for d in decisions if d.case not in left_out])
         fitted |= dict.fromkeys(left_out, temperatures)
     return [

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,10 +13,11 @@ from pydantic import TypeAdapter
 
 from .. import models
 from ..display.notices import track
-from ..errors import InvalidRequest, ModelError, require_extra
+from ..errors import D1Error, InvalidRequest, ModelError, require_extra
 from ..files import stored
-from ..files import text as reading
-from ..request.schema import validated
+from ..files.record import Line, Record
+from ..request.schema import option_labels
+from ..request.values import validated
 from .cases import Case
 from .results import Result
 
@@ -43,59 +45,91 @@ class ReferenceWeights:
 
 class ReferenceRecord:
     def __init__(
-        self, path: Path, cases: Sequence[Case], weights: str | None, dtype: str, remote_code: bool
+        self,
+        record: Record,
+        cases: Sequence[Case],
+        weights: str | None,
+        dtype: str,
+        remote_code: bool,
     ) -> None:
-        """Read what `path` holds already. With `weights` None, any weights' record is taken."""
-        self.path, self._cases = path, cases
-        self.results: list[Result] = []
+        """Read what the record holds already. With `weights` None, any weights' record is taken."""
+        self._record, self._cases = record, cases
+        self._results: dict[str, Result] = {}
         digest = hashlib.sha256("".join(case.sha256 for case in cases).encode()).hexdigest()
         wanted = {"cases": digest, "weights": weights, "dtype": dtype, "remote_code": remote_code}
         self.header: dict[str, Any] = {**stored.stamp("reference"), **wanted}
-        if not path.exists():
+        if not record.path.exists():
             return
-        lines = list(reading.numbered_lines(path))
-        with reading.naming(path):
-            self.header = reading.parse_json(lines[0][1] if lines else "null")
-        stored.check_stamp(self.header, "reference", path)
+        self.header, *unsealed = [*record.unsealed()] or [{}]
+        stored.check_stamp(self.header, "reference", record.path)
         for what, value in wanted.items():
             if value is not None and self.header.get(what) != value:
                 raise InvalidRequest(
-                    f"{path} was recorded with other {what} ({str(self.header.get(what))[:12]}, "
-                    f"not {str(value)[:12]}); name another file with --record"
+                    f"{record.path} was recorded with other {what} "
+                    f"({str(self.header.get(what))[:12]}, not {str(value)[:12]}); "
+                    "name another file with --record"
                 )
-        for number, line in lines[1 : 1 + len(cases)]:
-            if line.endswith("\n"):  # else the run was stopped while writing it
-                with reading.naming(f"{path} line {number}"):
-                    self.results.append(validated(_RESULT, reading.parse_json(line)))
+        older = _version_1_lines(unsealed, cases) if self.header["version"] == 1 else {}
+        for case in cases:
+            if result := _checked(record.get(case.sha256) or older.get(case.id), case):
+                self._results[case.sha256] = result
 
     @property
-    def complete(self) -> bool:
-        return len(self.results) == len(self._cases)
+    def results(self) -> list[Result]:
+        return [self._results[case.sha256] for case in self._cases]
+
+    def _missing(self) -> list[Case]:
+        return [*{c.sha256: c for c in self._cases if c.sha256 not in self._results}.values()]
 
     def require_torch(self) -> None:
-        if not self.complete:
-            require_extra("parity", "torch", "torchvision", "transformers")
+        if missing := self._missing():
+            try:
+                require_extra("parity", "torch", "torchvision", "transformers")
+            except D1Error as error:
+                lack = f"{self._record.path} has no sound result for {len(missing):,} case(s)"
+                raise D1Error(f"{lack}, and {error}") from None
 
-    def finish(self, checkpoint: ReferenceWeights, device: str) -> None:
-        if self.complete:
+    def finish(self, weights: ReferenceWeights, device: str) -> None:
+        if not (missing := self._missing()):
             return
         from .reference import Reference
 
-        if self.header["weights"] not in (None, checkpoint.sha256()):
-            raise InvalidRequest(f"{self.path} is unfinished; name its weights with --reference")
-        header = self.header
-        reference = Reference(checkpoint.fetch(), header["dtype"], device, header["remote_code"])
-        if not self.path.exists():
-            header |= {"weights": checkpoint.sha256(), "device": reference.device}
+        header, path = self.header, self._record.path
+        if header["weights"] not in (None, weights.sha256()):
+            raise InvalidRequest(f"{path} is unfinished; name its weights with --reference")
+        reference = Reference(weights.fetch(), header["dtype"], device, header["remote_code"])
+        if not path.exists():
+            header |= {"weights": weights.sha256(), "device": reference.device}
             header |= reference.versions
-            stored.write_whole(self.path, json.dumps(header) + "\n")
-        stored.drop_torn_line(self.path)
-        done = len(self.results)
-        with self.path.open("a", encoding="utf-8") as stream:
-            for case in track(self._cases[done:], "references", len(self._cases), done):
-                self.results.append(reference.answer(case.request))
-                print(
-                    json.dumps({"id": case.id, **asdict(self.results[-1])}), file=stream, flush=True
-                )
+            stored.write_whole(path, json.dumps(header) + "\n")
+        for case in track(missing, "references"):
+            line = {"id": case.id, **asdict(reference.answer(case.request))}
+            if not (result := _checked(line, case)):
+                raise ModelError(f"the reference gave no probabilities for line {case.line}")
+            self._results[case.sha256] = result
+            self._record.add(case.sha256, line)
         del reference
         gc.collect()  # its modules refer to each other, and the next model needs the room
+
+
+def _version_1_lines(lines: list[Line], cases: Sequence[Case]) -> dict[str, Line]:
+    """By case id. If cases have been renamed since, only the lines' order is left to go by."""
+    by_id = {str(line.get("id")): line for line in lines}
+    ids = [case.id for case in cases]
+    if len(lines) == len(ids) and not by_id.keys() <= set(ids):
+        return dict(zip(ids, lines, strict=True))
+    return by_id
+
+
+def _checked(line: Line | None, case: Case) -> Result | None:
+    """The line's result, if it has a distribution for each of the case's questions."""
+    try:
+        result = validated(_RESULT, line)
+    except InvalidRequest:
+        return None
+    for name, question in case.request.questions.items():
+        shares = result.probabilities.get(name, [])
+        whole = len(shares) == len(option_labels(question)) and name in result.tokens
+        if not (whole and min(shares) >= 0 and abs(sum(shares) - 1) < 0.02):
+            return None
+    return result if math.isfinite(result.seconds) else None

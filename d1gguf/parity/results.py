@@ -37,14 +37,14 @@ def hash_tokens(ids: Iterable[int], body: Body) -> str:
 
 def run_engine(model: "D1", cases: Sequence[Case]) -> list[Result]:
     """One case at a time, as an application would ask."""
-    placeholder = model.executor.model.tokenize(IMAGE, control=True)[0]
+    placeholder = model.tokenize(IMAGE, control=True)[0]
     results = []
     for case in track(cases, "cases"):
         started = time.perf_counter()
         try:
             job = model.prepare(case.request)
         except InvalidRequest as error:
-            raise InvalidRequest(f"the case on line {case.line}: {error}") from None
+            raise type(error)(f"the case on line {case.line}: {error}") from None
         [reply] = model.evaluate([job])
         seconds = time.perf_counter() - started
         trunk = [token if token >= 0 else placeholder for token in job.trunk]

@@ -5,13 +5,15 @@ import io
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidRequest
-from ..machine.hardware import available_memory
-from .schema import Request
+import numpy as np
+
+from ..errors import InvalidRequest, MemoryShort, RequestTooLarge
+from ..machine import hardware
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -21,6 +23,7 @@ MAX_PIXELS = 89_000_000  # just under the size at which Pillow starts to warn
 MAX_ASPECT = 200
 # Pillow hands some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 _ROW_BITS = 16
 _PEAK_BYTES = 12  # a pixel, with the copies that turning and flattening make
 
@@ -45,17 +48,24 @@ def key_and_row(token: int) -> tuple[int, int]:
 
 
 def load_pictures(sources: Iterable[Any]) -> Iterator[Picture]:
-    return (_load(source, index) for index, source in enumerate(sources))
+    for index, source in enumerate(sources):
+        with _opened(source, index) as image:
+            picture = _flatten(image)
+        yield picture
 
 
-def with_pictures_decoded(request: Request) -> Request:
-    return replace(request, images=tuple(load_pictures(request.images)))
+def picture_sizes(sources: Iterable[Any]) -> list[tuple[int, int]]:
+    """The sizes that the model will see, from headers alone and before any turning."""
+    sizes = []
+    for index, source in enumerate(sources):
+        with _opened(source, index) as image:
+            sizes.append(_capped(*image.size))
+    return sizes
 
 
-def _load(source: Any, index: int) -> Picture:
-    """Decode a PIL image, a path or a file's bytes. Errors name the path, or else the index."""
-    if isinstance(source, Picture):
-        return source
+@contextmanager
+def _opened(source: Any, index: int) -> Iterator["Image.Image"]:
+    """A PIL image, a path or a file's bytes, not yet decoded. Errors name the path or the index."""
     from PIL import Image, UnidentifiedImageError  # a text request need not pay for this import
 
     is_path = isinstance(source, str | os.PathLike)
@@ -65,9 +75,15 @@ def _load(source: Any, index: int) -> Picture:
         raise InvalidRequest(f"expected a path, bytes or PIL image, not {kind}", ["images", index])
     try:
         if isinstance(source, Image.Image):
-            return _flatten(source)
-        with Image.open(source if is_path else io.BytesIO(source), formats=FORMATS) as image:
-            return _flatten(image)
+            yield source
+        else:
+            with Image.open(source if is_path else io.BytesIO(source), formats=FORMATS) as image:
+                yield image
+        return
+    except RequestTooLarge:
+        raise
+    except MemoryError:
+        raise MemoryShort("too little memory is free to decode a picture") from None
     except UnidentifiedImageError:
         reason = f"it is none of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
@@ -75,29 +91,43 @@ def _load(source: Any, index: int) -> Picture:
     raise InvalidRequest(f"the picture {name}cannot be read: {reason}", ["images", index])
 
 
+def _capped(width: int, height: int) -> tuple[int, int]:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"it is {width}x{height}; the limit is {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise ValueError(f"it is {width}x{height}; the limit of its sides' ratio is {MAX_ASPECT}")
+    scale = min(1, math.sqrt(CAP_PIXELS / (width * height)))
+    return max(1, int(width * scale)), max(1, int(height * scale))
+
+
 def _flatten(image: "Image.Image") -> Picture:
     from PIL import ExifTags, Image, ImageOps
 
-    width, height = image.size
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ValueError(f"it is {width}x{height}; the limit is {MAX_PIXELS:,} pixels")
-    if max(image.size) > MAX_ASPECT * min(image.size):
-        raise ValueError(f"it is {width}x{height}; the limit of its sides' ratio is {MAX_ASPECT}")
-    if width * height > 16 * CAP_PIXELS and width * height * _PEAK_BYTES > available_memory():
-        raise ValueError(f"it is {width}x{height}, and too little memory is free to decode it")
+    if _capped(*image.size) != image.size:
+        purpose = f"decoding a {image.width}x{image.height} picture"
+        hardware.require_memory(image.width * image.height * _PEAK_BYTES, purpose)
     image.load()  # a TIFF turns itself upright here
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # or it would be copied for nothing
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.getextrema()[1] > 255):  # type: ignore[operator]
-        image = image.convert("I").point(lambda value: value / 257)  # else it is clipped to white
+    if image.mode[0] in "IF":
+        image = _in_eight_bits(image)
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", layer.size, "white")
         image.paste(layer, mask=layer)
     if image.mode != "RGB":
         image = image.convert("RGB")
-    if width * height > CAP_PIXELS:
-        scale = math.sqrt(CAP_PIXELS / (width * height))
-        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        image = image.resize(size, Image.Resampling.BICUBIC)
+    image = image.resize(_capped(*image.size), Image.Resampling.BICUBIC)
     return Picture(image.size, image.tobytes())
+
+
+def _in_eight_bits(image: "Image.Image") -> "Image.Image":
+    """Pillow would clip these to 0 to 255, which leaves black, white or two grey levels."""
+    values = np.asarray(image)
+    low, high = values.min(), values.max()
+    whites = {"F": (1, 255, 65_535), "I": (255, 65_535)}.get(image.mode, (65_535,))
+    white = next((white for white in whites if low >= 0 and high <= white), None)
+    if white is None:
+        raise ValueError(f"its values run from {low:g} to {high:g}; scale it to 8 or 16 bits")
+    wide = image if image.mode == "F" else image.convert("I")
+    return wide.point(lambda value: value * (255 / white))

@@ -1,15 +1,21 @@
 """A checked request, turned into the token ids of its trunk and branches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from threading import Event
 from typing import Protocol
 
 from ..errors import ModelError, RequestTooLarge
+from ..machine import hardware
 from . import prompt
-from .pictures import Picture
-from .schema import MAX_PATH_TOKENS, Choice, Question, Request, rotated
+from .pictures import Picture, load_pictures, picture_sizes
+from .schema import MAX_PATH_TOKENS, MAX_REQUEST_TOKENS, Choice, Question, Request, rotated
 from .tokens import CLOSING_TOKENS, Tokens, shared_length
+
+_PIECE_CHARACTERS = 16_384
+_TOKENIZER_BYTES = 160  # what llama.cpp allocates for each byte of one unbroken word
 
 
 class Vocabulary(Protocol):
@@ -29,13 +35,16 @@ class Asked:
 @dataclass(frozen=True)
 class Job:
     request: Request
-    pictures: Sequence[Picture]
     trunk: Tokens
     branches: Sequence[Tokens]
     asked: Sequence[Asked]
     pictures_end: int
     stable_end: int
     """The trunk up to here stays the same when the state grows at its end."""
+
+    @property
+    def pictures(self) -> Sequence[Picture]:
+        return self.request.images
 
     @cached_property
     def size(self) -> int:
@@ -52,7 +61,6 @@ class JobBuilder:
         self._vocabulary, self._layout, self._rotations = vocabulary, layout, rotations
         self._single_token = lru_cache(4096)(self._only_token)
         self._open = vocabulary.tokenize(prompt.OPEN, control=True)
-        self._question = vocabulary.tokenize(prompt.QUESTION)
         self.close = vocabulary.tokenize(prompt.CLOSE, control=True)
         answers = ["yes", "no", *"0123456789"]
         framed = len(self._open) == 2 and len(self.close) >= CLOSING_TOKENS
@@ -63,45 +71,73 @@ class JobBuilder:
         tokens = self._vocabulary.tokenize(text)
         return tokens[0] if len(tokens) == 1 else None
 
-    def build(self, request: Request) -> Job:
+    def build(self, request: Request, cancelled: Event | None = None) -> Job:
         """The ids of each whole prompt: text is split only where no token can span.
 
-        The request's pictures must be decoded already.
+        Work is done in order of its cost, and each step is checked against the limits first.
         """
-        tokenize = self._vocabulary.tokenize
-        head, carried, pictures = self._open, prompt.USER, request.images
-        for picture in pictures:
-            head, carried = head + tokenize(carried) + self._picture_tokens(picture), ""
-            _check_length(len(head), 0)
-        pictures_end = len(head) if pictures else 0
+        tokenize = partial(self._tokenize, cancelled=cancelled)
+        opening = self._open + (tokenize(prompt.USER) if request.images else ())
+        carried = "" if request.images else prompt.USER
+        length = len(opening) + sum(len(self._layout(s)) for s in picture_sizes(request.images))
+        _check_length(length, 0)
+        state: Tokens = ()
         if request.state is not None:
-            head += tokenize(carried + request.state + prompt.STATE_END)
-            carried = prompt.QUESTION
-        asked = [
-            Asked(name, shift, prompt.render_body(variant, self._single_token))
-            for name, question in request.questions.items()
-            for shift, variant in self._variants(question)
-        ]
-        rests = [tokenize(carried + item.body.text) + self.close for item in asked]
-        lead = self._question if request.state is not None else tokenize(carried)
-        lead = lead[: min(shared_length(lead, rest) for rest in rests)]
-        trunk, branches = head + lead, [rest[len(lead) :] for rest in rests]
+            state, carried = tokenize(carried + request.state + prompt.STATE_END), prompt.QUESTION
+        length += len(state)
+        asked, rests, total = [], [], length
+        lead = tokenize(carried)
+        for item in self._asked(request):
+            asked.append(item)
+            rests.append(tokenize(carried + item.body.text) + self.close)
+            lead = lead[: shared_length(lead, rests[-1])]
+            _check_length(length + len(lead), len(rests[-1]) - len(lead))
+            _check_total(total := total + len(rests[-1]) - len(lead))
+        pictures, head = [], opening
+        for picture in load_pictures(request.images):
+            _stop_if(cancelled)
+            pictures.append(picture)
+            head += self._picture_tokens(picture)
+        pictures_end = len(head) if pictures else 0
+        trunk, branches = head + state + lead, [rest[len(lead) :] for rest in rests]
         _check_length(len(trunk), max(map(len, branches)))
-        stable_end = self._last_word_end(head, pictures_end)
-        return Job(request, pictures, trunk, branches, asked, pictures_end, stable_end)
+        stable_end = self._last_word_end(head + state, pictures_end)
+        decoded = replace(request, images=tuple(pictures))  # the files' bytes need not be held
+        return Job(decoded, trunk, branches, asked, pictures_end, stable_end)
+
+    def _tokenize(self, text: str, cancelled: Event | None) -> Tokens:
+        """llama.cpp cannot be stopped within a text, so a long one is first counted in pieces."""
+        _stop_if(cancelled)
+        if len(text) > _PIECE_CHARACTERS:
+            count = 0
+            for start in range(0, len(text), _PIECE_CHARACTERS):
+                _stop_if(cancelled)
+                count += len(self._vocabulary.tokenize(text[start : start + _PIECE_CHARACTERS]))
+                if count > 2 * MAX_PATH_TOKENS:  # far more than cutting it up could add
+                    raise RequestTooLarge(
+                        f"a text of {len(text):,} characters has about {count:,} tokens in its "
+                        f"first {start + _PIECE_CHARACTERS:,}; the limit is {MAX_PATH_TOKENS:,}"
+                    )
+            hardware.require_memory(_TOKENIZER_BYTES * len(text.encode()), "tokenizing this text")
+        return self._vocabulary.tokenize(text)
+
+    def _asked(self, request: Request) -> Iterator[Asked]:
+        for name, question in request.questions.items():
+            for shift, variant in self._variants(question):
+                yield Asked(name, shift, prompt.render_body(variant, self._single_token))
 
     def _picture_tokens(self, picture: Picture) -> Tokens:
         layout = self._layout(picture.size)
         rows = iter(range(len(layout)))
         return tuple(picture.token(next(rows)) if id_ is None else id_ for id_ in layout)
 
-    def _variants(self, question: Question) -> list[tuple[int, Question]]:
-        if not isinstance(question, Choice):
-            return [(0, question)]
-        options = len(question.criteria)
-        count = min(self._rotations, options)
-        shifts = [turn * options // count for turn in range(count)]
-        return [(shift, rotated(question, shift)) for shift in shifts]
+    def _variants(self, question: Question) -> Iterator[tuple[int, Question]]:
+        yield 0, question
+        if isinstance(question, Choice):
+            options = len(question.criteria)
+            count = min(self._rotations, options)
+            for shift in (turn * options // count for turn in range(1, count)):
+                yield shift, rotated(question, shift)
 
     def _last_word_end(self, tokens: Tokens, floor: int) -> int:
         """Closing punctuation, brackets and newlines are tokenized anew when a state grows."""
@@ -117,3 +153,16 @@ def _check_length(trunk: int, branch: int) -> None:
             f"the state and pictures take {trunk:,} tokens and the longest question {branch:,}: "
             f"{trunk + branch:,} in all, over the limit of {MAX_PATH_TOKENS:,}"
         )
+
+
+def _check_total(tokens: int) -> None:
+    if tokens > MAX_REQUEST_TOKENS:
+        raise RequestTooLarge(
+            f"the state and all questions, with their rotations, take over the limit of "
+            f"{MAX_REQUEST_TOKENS:,} tokens; ask them in several requests"
+        )
+
+
+def _stop_if(cancelled: Event | None) -> None:
+    if cancelled and cancelled.is_set():
+        raise CancelledError

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
 from ..api import D1
-from ..errors import D1Error, InvalidRequest
+from ..errors import D1Error, InvalidRequest, ModelError
 from ..models import DEMO
 from . import openapi
 from .access import Access
@@ -25,6 +25,7 @@ from .endpoint import Endpoint
 from .metrics import Metrics
 from .refusal import Refusal, invalid_response
 
+_ANSWER = "/v1/systemone"
 _PLAYGROUND = Path(__file__).with_name("playground.html")
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
@@ -38,13 +39,13 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
     endpoint = Endpoint(model, max_queue)
     name = model.files.name
     keyed = [Depends(HTTPBearer(auto_error=False))]  # for the docs page; _Gate does the checking
-    app.post(
-        "/v1/systemone", summary="Answer", openapi_extra=openapi.SYSTEM_ONE, dependencies=keyed
-    )(endpoint.answer)
+    app.post(_ANSWER, summary="Answer", responses=openapi.RESPONSES, dependencies=keyed)(
+        endpoint.answer
+    )
 
     @app.get("/v1/models", dependencies=keyed)
     async def models() -> dict[str, Any]:
-        modified = model.files.model.stat().st_mtime
+        modified = model.files.modified
         about = "A toy model, not d1-3B" if name == DEMO else "A d1 decision model"
         listed = {"description": about, "release_date": date.fromtimestamp(modified).isoformat()}
         entry = {"id": name, "object": "model", "created": int(modified), "owned_by": "d1gguf"}
@@ -52,6 +53,7 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, str]:
+        model.files.check_unchanged()
         return {"status": "ok", "model": name, "device": model.runtime.device}
 
     @app.get("/metrics", response_class=Response, dependencies=keyed)
@@ -66,6 +68,7 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
     for kind in (Refusal, D1Error, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _respond_to_error)
     app.add_middleware(_Gate, access=access, metrics=endpoint.metrics)
+    openapi.describe_request(app.openapi(), _ANSWER)  # FastAPI keeps this description
     return app
 
 
@@ -82,6 +85,10 @@ async def _respond_to_error(_: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     _log.error("%s", error)
+    if isinstance(error, ModelError):
+        return Refusal(
+            503, "api_error", "the model's files cannot be used; see the server's log"
+        ).response()
     return Refusal(500, "api_error", "the evaluation failed; see the server's log").response()
 
 

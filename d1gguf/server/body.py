@@ -13,7 +13,8 @@ from python_multipart.multipart import parse_options_header
 
 from ..errors import InvalidRequest
 from ..files.text import parse_json
-from ..request.schema import MAX_CHARACTERS, MAX_IMAGES
+from ..request.schema import MAX_IMAGES
+from ..request.values import MAX_CHARACTERS
 from .refusal import Refusal, too_large
 
 if sys.version_info >= (3, 14):
@@ -30,7 +31,8 @@ def check_size(size: int) -> None:
         raise too_large(f"the body is over {MAX_BODY_BYTES >> 20} MiB, as sent or once decoded")
 
 
-def decompress(body: bytes, headers: Mapping[str, str]) -> bytes:
+def decompress(body: bytes, headers: Mapping[str, str], most: int = MAX_BODY_BYTES) -> bytes:
+    """The decoded body, or its first `most` + 1 bytes."""
     encoding = headers.get("content-encoding", "").strip().lower()
     if encoding in ("", "identity"):
         return body
@@ -38,7 +40,7 @@ def decompress(body: bytes, headers: Mapping[str, str]) -> bytes:
         raise Refusal(415, "unsupported_media_type", "Content-Encoding must be gzip or zstd")
     try:
         with _DECODERS[encoding](io.BytesIO(body)) as stream:
-            decoded: bytes = stream.read(MAX_BODY_BYTES + 1)
+            decoded: bytes = stream.read(most + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise InvalidRequest(f"the body is not valid {encoding}") from None
     check_size(len(decoded))

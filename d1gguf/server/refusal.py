@@ -1,8 +1,31 @@
 """Errors in the shapes that the protocol's clients read."""
 
 from fastapi.responses import JSONResponse
+from typing_extensions import TypedDict
 
-from ..errors import InvalidRequest, RequestTooLarge
+from ..errors import InvalidRequest, MemoryShort, RequestTooLarge
+
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+class Cause(TypedDict):
+    error_type: str
+    message: str
+
+
+class RefusalBody(TypedDict):
+    detail: Cause
+
+
+class Problem(TypedDict):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class InvalidBody(TypedDict):
+    detail: list[Problem]
 
 
 class Refusal(Exception):
@@ -10,9 +33,8 @@ class Refusal(Exception):
         self.status, self.kind, self.message = status, kind, message
 
     def response(self) -> JSONResponse:
-        headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(self.status)
-        detail = {"error_type": self.kind, "message": self.message}
-        return JSONResponse({"detail": detail}, self.status, headers)
+        body = RefusalBody(detail=Cause(error_type=self.kind, message=_encodable(self.message)))
+        return JSONResponse(body, self.status, _HEADERS.get(self.status))
 
 
 def too_large(message: str) -> Refusal:
@@ -20,11 +42,13 @@ def too_large(message: str) -> Refusal:
 
 
 def invalid_response(error: InvalidRequest) -> JSONResponse:
+    if isinstance(error, MemoryShort):
+        return Refusal(503, "overloaded_error", str(error)).response()
     if isinstance(error, RequestTooLarge):
-        return Refusal(400, "max_tokens_exceeded", _encodable(str(error))).response()
-    location = [_encodable(part) if isinstance(part, str) else part for part in error.location]
-    problem = {"loc": ["body", *location], "msg": _encodable(error.reason), "type": "value_error"}
-    return JSONResponse({"detail": [problem]}, 422)
+        return Refusal(400, "max_tokens_exceeded", str(error)).response()
+    location = [part if isinstance(part, int) else _encodable(part) for part in error.location]
+    problem = Problem(loc=["body", *location], msg=_encodable(error.reason), type="value_error")
+    return JSONResponse(InvalidBody(detail=[problem]), 422)
 
 
 def _encodable(text: str) -> str:

@@ -23,11 +23,22 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(model: D1, listener: socket.socket, access: Access, max_queue: int) -> None:
-    """On SIGTERM or Ctrl-C, stop accepting and finish the requests in flight."""
+def run(
+    model: D1, listener: socket.socket, access: Access, max_queue: int, grace_seconds: int
+) -> None:
+    """On SIGTERM or Ctrl-C, stop accepting, and give requests in flight a time to finish."""
+    # A pass takes the GIL many times, and would wait 5 ms for it behind a large body's parsing.
+    sys.setswitchinterval(0.0002)
     app = create_app(model, access, max_queue)
     # No access log: a mistaken client could put a state in the URL.
-    config = uvicorn.Config(app, access_log=False, log_level="warning", lifespan="off", ws="none")
+    config = uvicorn.Config(
+        app,
+        access_log=False,
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=grace_seconds,
+    )
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"Serving {model.files.name} on {model.runtime} at {url}", file=sys.stderr, flush=True)

@@ -2,32 +2,38 @@
 
 import csv
 import re
-from collections import Counter, deque
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from ...errors import InvalidRequest
-from ..text import MAX_DOCUMENT_CHARACTERS, open_text
-from .header import SAMPLE_ROWS, Cells, TableRows, find_header, row_naming
+from ...request.values import MAX_DOCUMENT_CHARACTERS
+from ..text import open_text
+from .header import SAMPLE_ROWS, Cells, Layout, TableRows, find_header, row_naming
 
 SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 
 
-def read_delimited(path: Path, wanted: Sequence[str], usual: str, encoding: str) -> TableRows:
+def read_delimited(path: Path, wanted: Sequence[str], usual: str, layout: Layout) -> TableRows:
+    def rows_split_at(separator: str) -> Generator[Cells, None, None]:
+        return _delimited_rows(path, layout, separator, quoted(separator))
+
+    @cache
     def quoted(separator: str) -> bool:
-        return separator != "\t" or not plain_tabs
+        if layout.quotes is not None:
+            return layout.quotes
+        is_tsv = separator == "\t" == (layout.delimiter or usual)
+        return not (is_tsv and _is_unquoted_tsv(path, layout))
 
     def fit(separator: str) -> tuple[bool, float]:
         """Whether a row names the wanted columns, and the share of rows that split alike."""
         sample: list[Cells] = []
-        with (
-            closing(_delimited_rows(path, encoding, separator, quoted(separator))) as rows,
-            suppress(InvalidRequest),
-        ):
+        with closing(rows_split_at(separator)) as rows, suppress(InvalidRequest):
             sample.extend(islice(rows, SAMPLE_ROWS))
         named = row_naming(sample, wanted)
         widths = [len(row) for row in sample[named:]]
@@ -39,25 +45,45 @@ def read_delimited(path: Path, wanted: Sequence[str], usual: str, encoding: str)
             width = width if named is None and count >= 0.8 * len(table) else 1
         return named is not None, count / len(widths) if width > 1 else 0
 
-    plain_tabs = usual == "\t" and _is_unquoted_tsv(path, encoding)
     # Of equal fits the first wins, so a file that nothing splits evenly is one column.
-    separator = max(_NO_SEPARATOR + usual + SEPARATORS, key=fit)
-    return find_header(path, _delimited_rows(path, encoding, separator, quoted(separator)), wanted)
+    separator = layout.delimiter or max(_NO_SEPARATOR + usual + SEPARATORS, key=fit)
+    return find_header(path, rows_split_at(separator), wanted, layout)
 
 
-def _is_unquoted_tsv(path: Path, encoding: str) -> bool:
-    """Many programs write TSV with no quoting. It shows in quotes that fail and rows that agree."""
-    with suppress(InvalidRequest):
-        deque(_delimited_rows(path, encoding, "\t", quoted=True), maxlen=0)
+def _is_unquoted_tsv(path: Path, layout: Layout) -> bool:
+    """Many programs write TSV with no quoting. It shows in rows that agree and quotes that fail."""
+    if len(set(map(len, _delimited_rows(path, layout, "\t", quoted=False)))) != 1:
         return False
-    return len(set(map(len, _delimited_rows(path, encoding, "\t", quoted=False)))) == 1
+    try:
+        rows = _delimited_rows(path, layout, "\t", quoted=True)
+        spanning = [row for row in rows if len(row) > 1 and any("\n" in cell for cell in row)]
+    except InvalidRequest:
+        return True
+    if not spanning or layout.delimiter:
+        return False
+    # Read without quotes, a row that spans lines is several. Real ones have ids of one shape.
+    lines = [line.split("\t") for line in "\t".join(spanning[0]).splitlines()]
+    shapes = [
+        {re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*lines, strict=False)
+    ]
+    if any(len(column) == 1 for column in shapes):
+        return True
+    if "0" in shapes[0] | shapes[-1]:
+        return False
+    raise InvalidRequest(
+        f"{path}: {lines[0][-1][:40]!r} begins either one quoted cell or several rows; "
+        "pass --quotes for the first, or --no-quotes for the second"
+    )
 
 
-def _delimited_rows(path: Path, encoding: str, separator: str, quoted: bool) -> Any:
+def _delimited_rows(
+    path: Path, layout: Layout, separator: str, quoted: bool
+) -> Generator[Cells, None, None]:
     csv.field_size_limit(MAX_DOCUMENT_CHARACTERS)
-    with open_text(path, encoding) as stream:
-        first = stream.readline()
-        hinted = re.fullmatch(r"sep=.\n", first)  # Excel's hint, which is not a row
+    skipped = (layout.header_row or 1) - 1
+    with open_text(path, layout.encoding, newline="") as stream:
+        first = next(islice(stream, skipped, None), "")
+        hinted = re.fullmatch(r"sep=.\s*", first)  # Excel's hint, which is not a row
         spaced = first.count(separator + " ") == first.count(separator) > 0  # as in "id, text"
         lines = chain([""] if hinted else [first], stream)
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
@@ -67,16 +93,9 @@ def _delimited_rows(path: Path, encoding: str, separator: str, quoted: bool) -> 
         line = 1
         try:
             for row in reader:
-                if separator == "\t" and any(_holds_rows(cell, len(row)) for cell in row):
-                    raise csv.Error("a quoted cell has swallowed the rows after it")
                 if any(map(str.strip, row)):
                     yield row
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InvalidRequest(
-                f"{path} line {line}: {error}; check its quotation marks"
-            ) from None
-
-
-def _holds_rows(cell: str, width: int) -> bool:
-    return cell.count("\t") == cell.count("\n") * (width - 1) > 0
+            advice = "check its quotation marks, or pass --no-quotes if they are only text"
+            raise InvalidRequest(f"{path} line {skipped + line}: {error}; {advice}") from None

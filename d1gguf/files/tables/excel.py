@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InvalidRequest, require_extra
-from .header import Cells, TableRows, find_header
+from .header import Cells, Layout, TableRows, find_header, row_naming
 
 MAX_UNPACKED_BYTES = 4 << 30
 
 
-def read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> TableRows:
-    return find_header(path, _excel_rows(path, sheet), wanted)
+def read_excel(path: Path, wanted: Sequence[str], layout: Layout) -> TableRows:
+    return find_header(path, _excel_rows(path, wanted, layout), wanted, layout)
 
 
-def _excel_rows(path: Path, name: str | None) -> Iterator[Cells]:
+def _excel_rows(path: Path, wanted: Sequence[str], layout: Layout) -> Iterator[Cells]:
     require_extra("tables", "openpyxl")
     import openpyxl
 
@@ -27,25 +27,30 @@ def _excel_rows(path: Path, name: str | None) -> Iterator[Cells]:
                 raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
         with path.open("rb") as file:  # given a name, openpyxl would insist on its extension
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            yield from _sheet_rows(_choose_sheet(path, book.worksheets, name))
+            sheet = _choose_sheet(path, book.worksheets, wanted, layout)
+            yield from _sheet_rows(sheet, layout.header_row)
     except InvalidRequest:
         raise
     except Exception as error:  # a damaged workbook fails in the zip, XML or cell layers
         raise InvalidRequest(f"cannot read {path} as an Excel workbook: {error}") from None
 
 
-def _choose_sheet(path: Path, sheets: list[Any], name: str | None) -> Any:
+def _choose_sheet(path: Path, sheets: list[Any], wanted: Sequence[str], layout: Layout) -> Any:
     filled = [s for s in sheets if s.sheet_state == "visible" and any(_sheet_rows(s))] or sheets[:1]
-    chosen = [s for s in sheets if s.title.lower() == name.lower()] if name else filled
+    if layout.sheet:
+        chosen = [s for s in sheets if s.title.lower() == layout.sheet.lower()]
+    else:
+        headers = ((s, row_naming(_sheet_rows(s, layout.header_row), wanted)) for s in filled)
+        chosen = [sheet for sheet, header in headers if header is not None] or filled
     if len(chosen) != 1:
         titles = ", ".join(sheet.title for sheet in filled)
         raise InvalidRequest(f"choose one of the sheets of {path} with --sheet: {titles}")
     return chosen[0]
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Cells]:
+def _sheet_rows(sheet: Any, first: int | None = None) -> Iterator[Cells]:
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
-    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows())
+    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=first))
     return (row for row in rows if any(map(str.strip, row)))
 
 
@@ -60,4 +65,4 @@ def _shown(cell: Any) -> str:
         return f"{value:.15g}"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return "" if value is None else str(value).replace("\r\n", "\n")
+    return "" if value is None else str(value).replace("_x000D_", "\r")  # as Excel escapes it

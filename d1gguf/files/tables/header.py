@@ -10,7 +10,8 @@ from typing import Any
 
 from ...display.notices import say_once
 from ...errors import InvalidRequest
-from ...request.schema import unique_keys
+from ...request.values import unique_keys
+from ..text import UTF_8
 
 UNNAMED = "column {}"
 _VALUE = re.compile(r"\s*-?\d[\d.,:/ T-]*")  # a number or a date
@@ -18,6 +19,18 @@ SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 
 Cells = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of a table. What is left as None is found from the file."""
+
+    sheet: str | None = None
+    encoding: str = UTF_8
+    delimiter: str | None = None
+    header_row: int | None = None
+    quotes: bool | None = None
+    """Whether quotation marks enclose cells, or are only text."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +44,14 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).lower()
 
 
-def find_header(path: Path, rows: Iterator[Cells], wanted: Sequence[str]) -> TableRows:
+def find_header(
+    path: Path, rows: Iterator[Cells], wanted: Sequence[str], layout: Layout
+) -> TableRows:
+    """With a `header_row`, the rows must begin there."""
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         raise InvalidRequest(f"{path} is empty")
-    start = row_naming(sample, wanted)
+    start = 0 if layout.header_row else row_naming(sample, wanted)
     guessed = start is None
     if start is None:
         start = _guess_header(path, sample)
@@ -59,8 +75,8 @@ def _guess_header(path: Path, sample: list[Cells]) -> int:
     if not (titled and names):
         raise InvalidRequest(
             f"{path}: cannot tell which row is the header. Name a column with --state-column, or "
-            "make the first row name every column and put quotation marks around cells that "
-            "contain the separator"
+            "the row with --header-row, and put quotation marks around cells that contain the "
+            "separator"
         )
     return start
 

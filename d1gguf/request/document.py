@@ -1,0 +1,142 @@
+"""The one reader of requests: for files, HTTP bodies, batch rows, cases and the Python API."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SkipValidation, TypeAdapter, WithJsonSchema
+
+from ..errors import InvalidRequest
+from .attachments import decode_picture, is_media, lift_pictures, place_assets, refuse_media
+from .pictures import SUFFIXES
+from .questions import parse_questions
+from .schema import MAX_IMAGES, Question, Request
+from .values import MAX_DOCUMENT_CHARACTERS, Location, check_content, fold_keys, validated
+
+
+def _listed(pictures: Any) -> Any:
+    if pictures is None or (isinstance(pictures, str) and not pictures):
+        return []
+    return pictures if isinstance(pictures, list | tuple) else [pictures]
+
+
+_Picture = Annotated[Any, WithJsonSchema({"type": "string", "description": "Data URL or base64."})]
+_Pictures = Annotated[list[_Picture], Field(max_length=MAX_IMAGES), BeforeValidator(_listed)]
+
+
+@dataclass(frozen=True)
+class Asset:
+    """A picture whose name stands in the text. Its bytes are here, or in a multipart body."""
+
+    type: Literal["image"]
+    part: str | None = None
+    data_base64: str | None = None
+
+
+@dataclass(frozen=True)
+class RequestDocument:
+    """A state, questions about it, and any pictures. Other fields are ignored."""
+
+    state: Annotated[Any, Field(description="Text, any JSON value, or null for none.")]
+    questions: SkipValidation[dict[str, Question]]
+    images: _Pictures = field(default_factory=list)
+    files: _Pictures = field(default_factory=list)
+    assets: Annotated[dict[str, Asset], Field(max_length=MAX_IMAGES)] | None = None
+
+
+_DOCUMENT = TypeAdapter(RequestDocument)
+FIELDS = frozenset(RequestDocument.__dataclass_fields__)
+PICTURE_FIELDS = ("images", "files", "assets")
+
+
+def read_request(
+    document: Any,
+    *,
+    folder: Path | None = None,
+    parts: Mapping[str, bytes] | None = None,
+    questions: Any = None,
+) -> Request:
+    """The request that a parsed document makes.
+
+    Pictures may be paths from `folder`; with no folder, no path is ever opened. `parts` are the
+    other parts of a multipart body. `questions` are asked if the document has none.
+    """
+    if not isinstance(document, Mapping):
+        raise InvalidRequest("expected an object with `state` and `questions`")
+    fields = fold_keys(document)
+    refuse_media({name: value for name, value in fields.items() if name not in FIELDS}, [])
+    if not any(map(fields.get, PICTURE_FIELDS)):
+        if "state" not in fields:
+            raise InvalidRequest("is missing; write null if there is none", ["state"])
+        # Cases often name the file that they came from, so only a picture's name is suspect.
+        if isinstance(file := fields.get("file"), str) and file.lower().endswith(SUFFIXES):
+            raise InvalidRequest("pictures go in a list named `images`", ["file"])
+    asked = questions if fields.get("questions") is None else fields["questions"]
+    given = validated(_DOCUMENT, {"state": None, **fields, "questions": asked})
+    state, assets = given.state, _asset_bytes(given.assets or {}, parts or {})
+    order: list[str] = []
+    if assets:
+        for name, value in (("state", state), ("questions", asked)):
+            check_content(value, [name], MAX_DOCUMENT_CHARACTERS)
+        state, asked, order = place_assets(state, asked, list(assets))
+    images: list[Any] = [assets[name] for name in order]
+    for name, listed in (("images", given.images), ("files", given.files)):
+        images += [picture_source(item, folder, [name, i]) for i, item in enumerate(listed)]
+    return parse_request(state, asked, images)
+
+
+def parse_request(state: Any, questions: Any, images: Any = None) -> Request:
+    """The request that these values make. `images` are anything that `pictures` can open."""
+    listed = [
+        decode_picture(item, ["images", index]) if _is_encoded(item) else item
+        for index, item in enumerate(_listed(images))
+    ]
+    check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)
+    state, lifted = lift_pictures(state, len(listed))
+    if (count := len(listed) + len(lifted)) > MAX_IMAGES:
+        raise InvalidRequest(f"{count} pictures; the limit is {MAX_IMAGES}", ["images"])
+    return Request(state_text(state), parse_questions(questions), (*listed, *lifted))
+
+
+def state_text(state: Any) -> str | None:
+    check_content(state, ["state"])
+    if state is None or isinstance(state, str):
+        return state
+    if isinstance(state, float) and math.isnan(state):
+        raise InvalidRequest("is NaN, as an empty cell is; pass None for no state", ["state"])
+    try:
+        return json.dumps(state, ensure_ascii=False, indent=2)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"not text or JSON ({error})", ["state"]) from None
+
+
+def picture_source(item: Any, folder: Path | None, where: Location) -> bytes | Path:
+    if isinstance(item, bytes):
+        return item
+    if folder is None or _is_encoded(item):
+        return decode_picture(item, where)
+    if not isinstance(item, str | os.PathLike):
+        raise InvalidRequest("expected a path, a data URL or base64", where)
+    return folder / item
+
+
+def _is_encoded(item: Any) -> bool:
+    return isinstance(item, str) and (item.startswith("data:") or is_media(item))
+
+
+def _asset_bytes(assets: Mapping[str, Asset], parts: Mapping[str, bytes]) -> dict[str, bytes]:
+    if unused := parts.keys() - {asset.part for asset in assets.values()}:
+        raise InvalidRequest(f"no asset names the part {min(unused)!r}", ["assets"])
+    found = {}
+    for name, asset in assets.items():
+        if asset.part is None:
+            found[name] = decode_picture(asset.data_base64, ["assets", name, "data_base64"])
+        elif asset.part in parts:
+            found[name] = parts[asset.part]
+        else:
+            raise InvalidRequest("the body has no such part", ["assets", name, "part"])
+    return found
