@@ -65,7 +65,7 @@ def exact(f32):
 def padded(f32):
     """Plans as it would on a GPU."""
     with f32.load() as model:
-        model.executor.planner = GpuPlanner()
+        model._executor.planner = GpuPlanner()
         yield model
 
 
@@ -78,7 +78,7 @@ def alone(f32):
         return {"answers": {k: a for reply in replies for k, a in reply["answers"].items()}}
 
     with f32.load(cache_bytes=0) as model:
-        model.executor.planner = GpuPlanner()
+        model._executor.planner = GpuPlanner()
         yield answer
 
 

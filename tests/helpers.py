@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import random
@@ -61,6 +62,10 @@ def noise(size, seed=0):
 def encoded(image, kind="PNG", **options):
     image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
+
+
+def as_base64(data):
+    return base64.b64encode(data).decode()
 
 
 def probabilities(reply):

@@ -6,13 +6,16 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pyarrow
 import pytest
 from pyarrow import parquet
 
-from d1gguf.batch.journal import Journal
+from d1gguf.batch import run as running
+from d1gguf.files.record import Record
+from d1gguf.machine import hardware
 
 from .helpers import (
     COMMAND,
@@ -109,8 +112,8 @@ def test_an_existing_output_is_replaced_only_when_asked(run, job):
 
 def test_an_output_that_appears_during_the_run_is_kept(run, job, monkeypatch):
     write_lines(Path("in.jsonl"), STATES[:2])
-    append = Journal.append
-    monkeypatch.setattr(Journal, "append", lambda *a: (append(*a), Path("o.csv").write_text("new")))
+    add = Record.add
+    monkeypatch.setattr(Record, "add", lambda *a: (add(*a), Path("o.csv").write_text("new")))
     assert run(*job, "-o", "o.csv").code == 2
     assert Path("o.csv").read_text() == "new"
 
@@ -188,3 +191,137 @@ def test_ray_stays_on_loopback_and_survives_a_killed_worker(job, alone):
     assert process.returncode == 0, errors
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert_complete(alone)
+
+
+def assert_own_answers(alone):
+    with Path("out.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(row["state"] for row in rows) == sorted(STATES[:6])
+    for row in rows:
+        expected = alone(row["state"], QUESTIONS)["answers"]["urgency"]["score"]
+        assert float(row["urgency.score"]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("moment", ["_decide_missing", "_write"])
+def test_an_input_that_is_sorted_during_the_run(run, job, alone, monkeypatch, moment):
+    write_lines(Path("in.jsonl"), STATES[:6])
+    step = getattr(running, moment)
+    with monkeypatch.context() as patched:
+        patched.setattr(
+            running, moment, lambda *a: (write_lines(Path("in.jsonl"), STATES[5::-1]), step(*a))[1]
+        )
+        assert "changed during the run" in run(*job, "-o", "out.csv").err
+    assert not Path("out.csv").exists()
+    assert run(*job, "-o", "out.csv", "--resume").code == 0
+    assert_own_answers(alone)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda lines: lines[:1] + lines[2:],
+        lambda lines: [b"\0" * 500, *lines[::-1]],
+        lambda lines: [line.replace(b'"score": 0', b'"score": 1') for line in lines],
+    ],
+    ids=["lost", "NUL bytes", "changed"],
+)
+def test_damaged_rows_are_decided_again(run, job, alone, monkeypatch, damage):
+    write_lines(Path("in.jsonl"), STATES[:6])
+    with monkeypatch.context() as patched:
+        patched.setattr(running, "write_output", Mock(side_effect=OSError("full")))
+        assert run(*job, "-o", "out.csv").code == 2
+    partial = Path("out.csv.partial")
+    partial.write_bytes(b"".join(damage(partial.read_bytes().splitlines(True))))
+    assert run(*job, "-o", "out.csv", "--resume").code == 0
+    assert_own_answers(alone)
+
+
+@pytest.mark.parametrize(
+    "heavy", [text(9000), {"state": "a", "images": ["big.png"]}], ids=["text", "picture"]
+)
+def test_a_passing_shortage_stops_the_run_and_spoils_no_row(run, job, monkeypatch, heavy):
+    noise((2000, 2000)).save("big.png")
+    write_lines(Path("in.jsonl"), ["first", heavy, "last"])
+    with monkeypatch.context() as patched:
+        patched.setattr(hardware, "available_memory", lambda: 25_000_000)
+        result = run(*job, "-o", "out.jsonl")
+    assert result.code == 2 and "MB is free" in result.err and "--resume" in result.err
+    assert run(*job, "-o", "out.jsonl", "--resume").code == 0
+
+
+def test_rows_with_nothing_to_decide_are_errors_to_review(run, job):
+    blanks = [{"state": blank, "questions": None} for blank in ("", None, "  ", "#N/A", "#REF!")]
+    write_lines(Path("in.jsonl"), [*blanks, {"state": REFUND, "questions": None}])
+    result = run(*job, "-o", "out.csv", "--min-probability", 0.1)
+    assert "rows 6, errors 5, to review 5" in result.err
+    with Path("out.csv").open() as file:
+        assert [row["team.review"] for row in csv.DictReader(file)] == ["true"] * 5 + ["false"]
+
+
+def test_a_folder_loses_no_file_and_keeps_natural_order(run, job):
+    for name in ("f/1.txt", "f/10.txt", "f/2.txt", "f/out.jsonl.notes.txt", "elsewhere/a.txt"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(name)
+    for link, target in {
+        "f/linked": "../elsewhere",
+        "f/loop": ".",
+        "f/self.txt": "self.txt",
+    }.items():
+        Path(link).symlink_to(target)
+    for flags in ([], ["--overwrite"]):
+        assert run("batch", "f", *job[2:], "-o", "f/out.jsonl", *flags).code == 1
+        assert [(row["id"], "error" in row) for row in read_lines("f/out.jsonl")] == [
+            *((f"{name}.txt", False) for name in (1, 2, 10, "out.jsonl.notes")),
+            ("self.txt", True),
+            ("linked/a.txt", False),
+            ("loop", True),
+        ]
+
+
+def test_cells_pass_through_unchanged(run, job):
+    digits = "1" * 400_000 + "x"  # hours, if the formula guard were not linear
+    Path("in.csv").write_bytes(f'text,d1.error,n\r\n"a\r\nb",mine,{digits}\r\n,mine,\r\n'.encode())
+    assert run("batch", "in.csv", *job[2:], "--state-column", "text", "-o", "out.csv").code == 1
+    with Path("out.csv").open(newline="") as file:
+        first, second = csv.DictReader(file)
+    assert (first["text"], first["n"], second["d1.error"]) == ("a\r\nb", digits, "mine")
+    assert "no text" in second["d1.error.2"]
+
+
+def test_parquet_cells_that_python_cannot_hold(run, job):
+    table = pyarrow.table(
+        {
+            "day": pyarrow.array([3_000_000, None, 1], pyarrow.date32()),
+            "at": pyarrow.array([1_000_000_001, 2, None], pyarrow.time64("ns")),
+            "days": pyarrow.array([[3_000_000], [], None], pyarrow.list_(pyarrow.date32())),
+        }
+    )
+    parquet.write_table(table, "in.parquet", row_group_size=2)
+    for output in ("o.parquet", "o.csv"):
+        assert run("batch", "in.parquet", *job[2:], "-o", output).code == 0
+    assert parquet.read_table("o.parquet").select(table.column_names) == parquet.read_table(
+        "in.parquet"
+    )
+    assert "10183-09-21,00:00:01.000000001" in Path("o.csv").read_text()
+
+
+def test_large_parquet_cells_are_not_held_together(run, job):
+    rows = range(300)
+    table = pyarrow.table({"text": ["a" for _ in rows], "blob": [f"{n:0200000}" for n in rows]})
+    parquet.write_table(table, "in.parquet")
+    assert (
+        run("batch", "in.parquet", *job[2:], "--state-column", "text", "-o", "o.parquet").code == 0
+    )
+    groups = parquet.read_metadata("o.parquet").to_dict()["row_groups"]
+    assert max(group["num_rows"] for group in groups) < 100
+
+
+@pytest.mark.parametrize(
+    ("flags", "address"), [([], "local"), (["head:6379"], "head:6379"), (["auto"], "auto")]
+)
+def test_the_address_after_ray_is_optional(run, job, monkeypatch, flags, address):
+    monkeypatch.setattr(
+        running, "run_batch", started := Mock(return_value={"rows": 1, "errors": 0})
+    )
+    assert run("batch", "--ray", *flags, *job[1:], "-o", "out.jsonl").code == 0
+    assert started.call_args.args[2].ray_address == address

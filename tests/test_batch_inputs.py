@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from d1gguf import InvalidRequest
+from d1gguf.files.requests import read_questions
 from d1gguf.files.rows import RowSource
-from d1gguf.files.text import read_questions
-from d1gguf.request.schema import parse_questions, state_text
+from d1gguf.files.tables.header import Layout
+from d1gguf.request.document import state_text
+from d1gguf.request.questions import parse_questions
 
 from .helpers import Q, encoded, noise, write_lines
 
@@ -28,9 +30,9 @@ def delimited(rows, separator=",", end="\n"):
     return file.getvalue().replace("\n", end)
 
 
-def read(path, **options):
+def read(path, state_columns=(), **layout):
     kind = "folder" if path.is_dir() else path.suffix[1:]
-    rows = RowSource(path, kind, ASKED, folder=path.parent, **options).rows()
+    rows = RowSource(path, kind, ASKED, state_columns, (), Layout(**layout), path.parent).rows()
     return [(row.id, getattr(row.request, "state", str(row.request))) for row in rows]
 
 
@@ -97,12 +99,19 @@ def test_parquet_and_json_lines(tmp_path):
 
 def test_json_lines_hold_requests_states_or_records(tmp_path):
     address = {"city": "Austin", "state": "TX"}
-    rows = ["bare", {"id": "a", "state": "own"}, {"state": [], "questions": {"x": Q}}, address]
+    rows = [
+        "bare",
+        {"id": "a", "state": "own"},
+        {"state": [], "questions": {"x": Q}},
+        address,
+        {"city": "Austin"},
+    ]
     assert read(write_lines(tmp_path / "in.jsonl", rows)) == [
         (1, "bare"),
         ("a", "own"),
         (3, "[]"),
-        (4, state_text(address)),
+        (4, "TX"),
+        (5, state_text({"city": "Austin"})),
     ]
 
 
@@ -214,3 +223,41 @@ def test_yaml_words_stay_words(tmp_path):
     assert question.criteria == {"yes": None, "no": "off", "007": None}
     with pytest.raises(InvalidRequest, match="'a' is given twice"):
         read_questions(saved(tmp_path, "a: {criteria: [x]}\na: {criteria: [y]}\n", "q.yaml"))
+
+
+def test_labels_never_reach_the_prompt(tmp_path, capsys):
+    line = {"state": "a", "expected": {"q": True}, "source": "mail"}
+    assert read(write_lines(tmp_path / "in.jsonl", [line])) == [(1, "a")]
+    table = saved(tmp_path, "text,Q,expected,q_label,q.answer,quantity\na,yes,yes,yes,yes,two\n")
+    assert read(table) == [(1, state_text({"text": "a", "quantity": "two"}))]
+    assert "'q_label' seems to hold answers" in capsys.readouterr().err
+    assert read(table, state_columns=["q"]) == [(1, "yes")]
+
+
+@pytest.mark.parametrize("cell", ["a\tb\nc", "a\nb\tc"])
+def test_a_quoted_tsv_cell_with_a_tab_and_a_newline(tmp_path, cell):
+    path = saved(tmp_path, delimited([["id", "text"], [1, cell], [2, "d"]], "\t"), "in.tsv")
+    assert read(path, state_columns=["text"]) == [("1", cell), ("2", "d")]
+
+
+def test_options_settle_what_a_file_leaves_in_doubt(tmp_path):
+    path = saved(tmp_path, 'mood\ttext\ngood\t"Great\nbad\ta TV of 55"\n', "in.tsv")
+    with pytest.raises(InvalidRequest, match="--no-quotes"):
+        read(path)
+    assert read(path, ["text"], quotes=False) == [(1, '"Great'), (2, 'a TV of 55"')]
+    assert read(path, ["text"], delimiter="\t") == [(1, "Great\nbad\ta TV of 55")]
+    path = saved(tmp_path, 'A "title\n\n2025:2026\na,b:c\n')
+    assert read(path, delimiter=":", header_row=3) == [
+        (1, state_text({"2025": "a,b", "2026": "c"}))
+    ]
+
+
+def test_the_one_sheet_with_the_column_is_read_and_its_errors_are_blank(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Tickets")
+    for cell in ("text", "late", "#N/A"):
+        sheet.append([cell])
+    book.save(path := tmp_path / "in.xlsx")
+    (_, first), (_, second) = read(path, state_columns=["text"])
+    assert first == "late" and "no text" in second

@@ -111,3 +111,25 @@ def test_bench_reports_every_workload(run):
     calls = {result["workload"]: result["calls"] for result in results}
     assert len(calls) == 8 and (calls["revisit"], calls["grow"], calls["rows"]) == (6, 5, 1)
     assert "decisions/s" in run("bench", "-m", "demo", "-w", "one").out
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b" \r\n", "it is empty"),
+        (b"%PDF-1.4\n", "a PDF"),
+        (b"%PDF-1.7\n%\xe2\xe3", "a PDF"),
+        (b"\x89PNG\r\n", "--image"),
+        (b"caf\xe9", "save it as UTF-8"),
+    ],
+)
+def test_a_state_file_with_no_text_names_the_cause(run, tmp_path, content, cause):
+    (tmp_path / "state").write_bytes(content)
+    result = run("ask", "-m", "demo", "--state-file", "state", "--noul", "Late?")
+    assert result.code == 2 and cause in result.err
+
+
+def test_a_value_that_looks_like_a_flag_is_not_rewritten(run):
+    shown = run("ask", "-m", "demo", "--noul", "Late?", "--explain", "--state", "--ray").out
+    assert "user\n--ray\n" in shown

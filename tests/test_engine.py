@@ -1,24 +1,41 @@
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import patch
+from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
-from d1gguf import D1, Choice, EngineError, InvalidRequest, Noul, RequestTooLarge
+from d1gguf import (
+    D1,
+    Choice,
+    EngineError,
+    InvalidRequest,
+    MemoryShort,
+    ModelError,
+    Noul,
+    RequestTooLarge,
+)
+from d1gguf.engine.executor import Abandoned
+from d1gguf.engine.worker import Worker
 from d1gguf.machine import hardware
 from d1gguf.native import library
 from d1gguf.native.context import Context
 from d1gguf.native.graph.narrowing import Narrowed
+from d1gguf.native.model import Model
 from d1gguf.native.vision import Projector
 from d1gguf.plan.steps import Evaluate, SequenceSlice
-from d1gguf.request.schema import parse_request, rotated
+from d1gguf.request import pictures
+from d1gguf.request.document import parse_request
+from d1gguf.request.schema import rotated
 
 from .helpers import (
     QUESTIONS,
@@ -27,6 +44,7 @@ from .helpers import (
     Q,
     altered,
     assert_same,
+    encoded,
     noise,
     probabilities,
     text,
@@ -53,7 +71,7 @@ def test_the_reply_has_liquids_shape(demo):
     assert urgency["score"] == sum(int(k) * p for k, p in urgency["probabilities"].items())
     apart = [demo.system_one(REFUND, {k: q})["usage"]["input_tokens"] for k, q in QUESTIONS.items()]
     trunk = f"<|startoftext|><|im_start|>user\n{REFUND}\n\n\nQUESTION:\n"
-    once = sum(apart) - 2 * len(demo.executor.model.tokenize(trunk, control=True))
+    once = sum(apart) - 2 * len(demo.tokenize(trunk, control=True))
     assert reply["usage"] == {"input_tokens": once, "output_tokens": 0}
 
 
@@ -69,7 +87,7 @@ def test_control_tokens_in_user_text_stay_text(demo, images):
         job = demo.prepare(parse_request({words: words}, asked, images))
         assert len(demo.evaluate([job])[0]["answers"]) == 2
         ids = job.trunk + job.branches[0] + job.branches[1]
-        first_control = demo.executor.model.tokenize("<|pad|>", control=True)[0]
+        first_control = demo.tokenize("<|pad|>", control=True)[0]
         return [token for token in ids if not 0 <= token < first_control]
 
     assert controls("The log prints <__media__>, <image> and <|im_end|>.") == controls("Plain.")
@@ -98,7 +116,7 @@ def test_a_picture_is_encoded_once_and_matched_by_its_pixels():
     other.putpixel((3, 3), (1, 2, 3))
     with D1.load("demo") as model, spy(Projector, "encode") as encode:
         model.system_one("text alone", QUESTIONS)
-        assert model.executor._projector is None
+        assert model._executor._projector is None
         model.system_one("a", QUESTIONS, [first, first])
         assert reused(model, "b", {"q": Q}, [first, first.copy()]) > 128
         assert encode.call_count == 1
@@ -124,7 +142,7 @@ def test_the_top_layers_and_the_head_compute_only_what_is_read(monkeypatch):
     monkeypatch.setattr(library, "has_tiled_kernel", lambda: True)  # a repacked head stays whole
     with D1.load("demo", device="cpu") as model, spy(Narrowed, "__init__") as narrow:
         model.system_one(text(40), QUESTIONS)
-        vocabulary = model.executor.model.vocabulary_size
+        vocabulary = model._executor.model.vocabulary_size
     *products, (outputs, logits) = [call.args[2:] for call in narrow.call_args_list]
     assert {len(rows) for rows, _ in products} == {5 * len(QUESTIONS)}
     assert len(outputs) == len(QUESTIONS) and logits < vocabulary
@@ -146,7 +164,7 @@ def test_a_stop_meant_for_a_long_request_spares_the_one_overtaking_it(f32, alone
         rows = evaluate(context, *arguments)
         if not short:
             short.append(model.submit([job]))
-            model.executor.model.stop.set(True)
+            model._executor.model.stop.set(True)
         return rows
 
     with f32.load() as model, patch.object(Context, "evaluate", interrupted_too_late):
@@ -168,7 +186,7 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
 
 
 def test_misuse_of_a_context_raises_instead_of_aborting(demo):
-    context = Context(demo.executor.model, 256)
+    context = Context(demo._executor.model, 256)
 
     def evaluate(*lane, **more):
         context.evaluate(Evaluate((SequenceSlice(*lane, **more),)), None, 256)
@@ -200,7 +218,7 @@ def test_the_longest_path_works_and_is_not_paid_for_afterwards():
         with pytest.raises(RequestTooLarge, match="32,769 in all, over the limit of 32,768"):
             model.system_one("the" + " the" * (spare + 1), {"q": Q})
         model.system_one("short", {"q": Q})
-        assert model.executor.idle_context.cells == 512
+        assert model._executor.idle_context.cells == 512
 
 
 def test_memory_levels_off_over_many_states():
@@ -209,7 +227,7 @@ def test_memory_levels_off_over_many_states():
         for seed in range(300):
             images = [noise((64, 64), seed)] * (seed % 10 == 0)
             model.system_one(text(1500, seed), {"q": Q}, images)
-            assert model.executor.cache.used <= 16 << 20
+            assert model.cache_used <= 16 << 20
             sizes.append(psutil.Process().memory_info().rss)
     assert max(sizes[200:]) - max(sizes[:100]) < 16 << 20
 
@@ -218,9 +236,10 @@ def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
     with D1.load("demo") as model, spy(Context, "__init__") as allocate:
         monkeypatch.setattr(hardware, "available_memory", lambda: 25_000_000)
         items = [parse_request(state, {"q": Q}) for state in ("short", text(15_000))]
-        (_, short), (_, long) = model.stream(items, lambda request: request)
-        assert "answers" in short
-        assert isinstance(long, RequestTooLarge) and "25 MB is free" in str(long)
+        results = model.stream(items, lambda request: request)
+        assert "answers" in next(results)[1]
+        with pytest.raises(MemoryShort, match="25 MB is free"):
+            next(results)
         assert [call.args[2] for call in allocate.call_args_list] == [512]
 
 
@@ -248,16 +267,16 @@ def test_a_short_request_overtakes_a_long_one_and_a_retry_goes_on(f32, alone):
 def test_a_stop_after_a_packed_pass_keeps_its_checkpoint(f32):
     asked = {f"q{n}": {**Q, "instructions": text(60, n)} for n in range(12)}
     with f32.load() as model:
-        passes = model.executor.run([model.prepare(parse_request(text(170), asked))], [])
-        next(passes)
-        passes.close()
+        with pytest.raises(Abandoned):
+            job = model.prepare(parse_request(text(170), asked))
+            model._executor.run([job], Mock(side_effect=Abandoned))
         assert reused(model, text(170), {"q": Q}) > 170
 
 
 def test_chance_prefixes_in_a_batch_are_not_saved():
     with D1.load("demo") as model:
         model.system_one_batch([(text(8, seed), {"q": Q}) for seed in range(100)])
-        assert model.executor.cache.used == 0
+        assert model.cache_used == 0
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
@@ -266,7 +285,7 @@ def test_ctrl_c_aborts_the_pass_and_spoils_nothing(f32, alone):
 
     def interrupted(context, *arguments):
         os.kill(os.getpid(), signal.SIGINT)
-        wait_for(lambda: model.executor.model.stop)
+        wait_for(lambda: model._executor.model.stop)
         try:
             return evaluate(context, *arguments)
         except EngineError as error:
@@ -338,3 +357,58 @@ def test_logits_that_are_not_numbers_are_an_error(f32, tmp_path):
     )
     with D1.load(path) as model, pytest.raises(EngineError, match="not numbers"):
         model.system_one("x", QUESTIONS)
+
+
+def test_sizes_are_checked_before_the_work(demo):
+    blank = encoded(Image.new("1", (8000, 6000)))
+    with patch.object(pictures, "_flatten") as decode, pytest.raises(RequestTooLarge):
+        demo.system_one(None, {"q": Q}, [blank] * 64)
+    assert not decode.called
+    with spy(Model, "tokenize") as tokenize, pytest.raises(RequestTooLarge, match="32,768"):
+        demo.system_one("😀" * 1_999_000, {"q": Q})
+    assert sum(len(call.args[1]) for call in tokenize.call_args_list) < 50_000
+
+
+def test_a_request_has_a_limit_on_its_total_tokens():
+    asked = {f"q{n}": Choice(f"{n}?", [f"o{i}" for i in range(100)]) for n in range(300)}
+    with D1.load("demo", rotations=100) as model, spy(Model, "tokenize") as tokenize:
+        with pytest.raises(RequestTooLarge, match="262,144"):
+            model.system_one("a", asked)
+        assert tokenize.call_count < 2000
+
+
+def test_a_short_request_that_cannot_fit_beside_a_long_one_waits(monkeypatch):
+    def free():
+        return 1 << 30 if len(model._worker._running) < 2 else 0
+
+    with D1.load("demo", cache_bytes=0) as model, spy(Context, "evaluate") as evaluate:
+        monkeypatch.setattr(hardware, "available_memory", free)
+        job = model.prepare(parse_request("ok", {"q": Q}))
+        with spy(Worker, "_wait_for_room") as waited:
+            long = model.submit([model.prepare(parse_request(text(5000), {"q": Q}))])
+            wait_for(lambda: evaluate.called)
+            assert model.submit([job]).result()
+        assert long.done() and waited.call_count == 1
+
+
+def test_the_cache_is_cleared_only_if_that_helps(monkeypatch):
+    with D1.load("demo") as model:
+        model.system_one(text(400), {"q": Q})
+        used, needed = model.cache_used, model.context_bytes(8192)
+        monkeypatch.setattr(hardware, "available_memory", lambda: needed - used - 1)
+        with pytest.raises(MemoryShort):
+            model.system_one(" the" * 5000, {"q": Q})
+        assert model.cache_used == used > 0
+        monkeypatch.setattr(hardware, "available_memory", lambda: needed - used)
+        assert model.system_one(" the" * 5000, {"q": Q})
+
+
+@pytest.mark.parametrize(
+    "change", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "overwritten"]
+)
+def test_a_model_file_that_changes_is_noticed(tmp_path, demo, change):
+    with D1.load(path := Path(shutil.copy(demo.files.model, tmp_path))) as model:
+        model.system_one("a", {"q": Q})
+        change(path)
+        with pytest.raises(ModelError, match="changed or removed"):
+            model.system_one("a", {"q": Q})

@@ -14,8 +14,8 @@ from d1gguf.native.graph import editor
 from d1gguf.native.graph.branching import Branching
 from d1gguf.plan import GpuPlanner
 from d1gguf.plan.steps import Evaluate, SequenceSlice
+from d1gguf.request.document import parse_request
 from d1gguf.request.reply import make_answer
-from d1gguf.request.schema import parse_request
 from scripts.llama_source import SERVER
 from scripts.servers import LLAMA_SERVER, serving
 
@@ -66,7 +66,7 @@ def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_g
     process = llama_cpp.llama_process
     with f32.load(cache_bytes=700_000) as model:
         if as_on_gpu:
-            model.executor.planner = GpuPlanner()
+            model._executor.planner = GpuPlanner()
         for request, failing_pass in history:
             outcomes = iter(range(10_000))
 
@@ -81,8 +81,8 @@ def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_g
                 assert failing_pass is not None
                 reply = model.system_one(*request)
             assert_same(reply, alone(*request))
-            assert held_sequences(model.executor.idle_context) == []
-            assert model.executor.cache.used <= 700_000
+            assert held_sequences(model._executor.idle_context) == []
+            assert model.cache_used <= 700_000
 
 
 def test_order_and_company_do_not_matter(exact, alone):
@@ -114,9 +114,19 @@ def test_cached_states_that_share_a_pass_and_grow_in_it(f32, alone):
             states = [f"{state} {text(20 + seed, 9)}" for seed, state in enumerate(states)]
 
 
-def test_packs_work_with_a_mask_over_every_cell(f32, alone, monkeypatch):
-    monkeypatch.setenv("LLAMA_KV_ROWS_DISABLE", "1")
+@pytest.mark.parametrize("listed", [True, False], ids=["listed cells", "every cell"])
+def test_packs_work_with_either_layout_of_the_mask(f32, alone, monkeypatch, listed):
+    set_mask, layouts = Branching.set_mask, set()
+
+    def noting(branching, attention, cells):
+        layouts.add(bool(attention.src[5]))
+        set_mask(branching, attention, cells)
+
+    monkeypatch.setattr(Branching, "set_mask", noting)
+    if not listed:
+        monkeypatch.setenv("LLAMA_KV_ROWS_DISABLE", "1")
     test_cached_states_that_share_a_pass_and_grow_in_it(f32, alone)
+    assert layouts == {listed}
 
 
 @pytest.mark.parametrize("tiled", [False, True])
@@ -125,7 +135,7 @@ def test_packs_work_with_either_quantized_kernel(monkeypatch, tiled):
     monkeypatch.setattr(library, "has_tiled_kernel", lambda: tiled)
     with D1.load("demo", device="cpu", cache_bytes=0) as model:
         packed = model.system_one(REFUND, QUESTIONS)
-        model.executor.planner = GpuPlanner()
+        model._executor.planner = GpuPlanner()
         assert_same(packed, model.system_one(REFUND, QUESTIONS), 0.005)
 
 
@@ -177,7 +187,7 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu)
     expected = alone(text(40), asked)
     with f32.load(cache_bytes=0) as model:
         if as_on_gpu:
-            model.executor.planner = GpuPlanner()
+            model._executor.planner = GpuPlanner()
         assert_same(model.system_one(text(40), asked), expected)
         with patch.object(Context, "fork", broken):
             reply = model.system_one(text(40), asked)

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from d1gguf import D1, InvalidRequest
+from d1gguf.request.document import parse_request
 from d1gguf.request.pictures import load_pictures
-from d1gguf.request.schema import parse_request
 from scripts.demo.data import COLOURS
 
 from .helpers import CHECKPOINT, Q, encoded, noise

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from d1gguf import models
+from d1gguf.api import installed_build
 from d1gguf.diagnostics import doctor
 from d1gguf.machine import hardware, platforms
 from d1gguf.native import library
@@ -104,12 +104,10 @@ def statuses(run, *flags):
     return {finding["check"]: finding["status"] for finding in report["findings"]}
 
 
-def test_a_healthy_build_passes_and_downloads_nothing(run):
+def test_a_healthy_build_passes(run):
     found = statuses(run, "-m", "demo", "--device", "cpu")
     assert "failed" not in found.values()
     assert found["known answers"] == found["tree against separate prompts"] == "ok"
-    if not models.cached_path(models.official("Q4_K_M")):
-        assert "run `d1gguf pull`" in run("doctor").out
 
 
 def test_a_kernel_that_flattens_probabilities_is_caught(run, monkeypatch):
@@ -136,5 +134,5 @@ def test_gpu_is_compared_with_cpu(run, monkeypatch, fault, status):
 def test_a_build_without_avx2_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "ROOT", system(tmp_path, {"proc/cpuinfo": "flags : sse avx2"}))
     monkeypatch.setattr(library, "cpu_features", lambda: ["SSE3"])
-    assert doctor._processor().status == "failed"
+    assert doctor._processor(installed_build()).status == "failed"
     assert not library.has_tiled_kernel()

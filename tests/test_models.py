@@ -159,3 +159,35 @@ def test_bad_settings_are_refused(option):
 
 def test_the_demo_is_small():
     assert sum(path.stat().st_size for path in models.DEMO_FOLDER.rglob("*")) < 12e6
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("attention.head_count", 0),
+        ("attention.head_count", 3),
+        ("preproc_min_tiles", 11),
+        ("preproc_max_tiles", 1),
+        ("preproc_max_tiles", 1 << 24),
+        ("preproc_tile_size", 513),
+        ("block_count", 2),
+        ("patch_size", 17),
+        ("projector.scale_factor", 0),
+    ],
+)
+def test_a_damaged_projector_is_refused_at_load(tmp_path, key, value):
+    damaged = altered(PROJECTOR, tmp_path / "damaged.gguf", {f"clip.vision.{key}": value})
+    with pytest.raises(ModelError, match=r"damaged\.gguf is damaged"):
+        D1.load(MODEL, mmproj=damaged)
+
+
+def test_neither_doctor_nor_a_text_question_downloads_a_projector(hub):
+    assert "run `d1gguf pull`" in hub.run("doctor").stdout and hub.paths == []
+    _, projector = map(Path, hub.run("pull").stdout.splitlines())
+    projector.resolve().unlink()
+    projector.unlink(missing_ok=True)
+    hub.paths.clear()
+    assert json.loads(hub.run("doctor", "--json").stdout)["ok"]
+    assert hub.run(*ASK).returncode == 0 and hub.paths == []
+    assert hub.run(*ASK, "--image", ROOT / "docs/examples/shape.png").returncode == 0
+    assert projector.is_file()

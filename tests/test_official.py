@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from d1gguf import D1
+from d1gguf.request.document import parse_request
 from d1gguf.request.reply import distribution
-from d1gguf.request.schema import parse_request
 
 NAME = os.environ.get("D1GGUF_TEST_OFFICIAL")
 # Others measured up to 0.175, 0.038 and 0.023 between these files and an unquantized run.

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest.mock import patch
 
 import gguf
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from d1gguf import D1, InvalidRequest, ModelError
+from d1gguf.files.stored import locked
 from d1gguf.parity import run_calibration, run_eval, run_parity
 from d1gguf.parity.cases import BUILT_IN, read_cases
 from d1gguf.parity.reference import Reference
@@ -210,3 +212,14 @@ def test_public_labelled_files_run_through(shared, tmp_path, name):
     sample = write_lines(tmp_path / name, read_lines(path)[:30])
     [file] = run_parity(sample, tmp_path, "demo", float32=True)["files"]
     assert not file["token_mismatches"] and file["labelled"]["model"]["cases"] == 30
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with locked(tmp_path / "report.json"), pytest.raises(InvalidRequest, match="another run"):
+        run_parity(None, tmp_path, "demo")
+
+
+def test_no_command_writes_over_its_input(run, tmp_path):
+    before = Path(shutil.copy(BUILT_IN, tmp_path / "c.jsonl")).read_bytes()
+    assert "cannot be the input" in run("calibrate", "c.jsonl", "-o", "c.jsonl", "--overwrite").err
+    assert (tmp_path / "c.jsonl").read_bytes() == before

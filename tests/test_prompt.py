@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from d1gguf import Choice, InvalidRequest, Noul, RequestTooLarge, Score
 from d1gguf.request import prompt
-from d1gguf.request.schema import parse_request
+from d1gguf.request.document import parse_request
 
 from .helpers import Q
 
@@ -54,7 +54,7 @@ def test_falsy_values_are_states(state, shown):
             "{'a': 1}\n\nOptions:\nA x y\nB u_v\n\nReply with the option code only.",
         ),
         (Choice("?", ["y", "n"]), "?\n\nOptions:\ny y\nn n\n\nReply with the option code only."),
-        (Score("?", ["a", None]), "?\n\n0 a\n1 None\n\nReply with a single digit 0-1 only."),
+        (Score("?", ["a", 7]), "?\n\n0 a\n1 7\n\nReply with a single digit 0-1 only."),
     ],
 )
 def test_bodies(question, expected):
@@ -88,7 +88,7 @@ def test_trunk_and_branch_are_the_ids_of_the_whole_prompt(demo, state, instructi
     job = demo.prepare(parse_request(state, questions))
     for asked, branch in zip(job.asked, job.branches, strict=True):
         whole = prompt.whole_prompt(state, asked.body)
-        assert job.trunk + branch == demo.executor.model.tokenize(whole, control=True)
+        assert job.trunk + branch == demo.tokenize(whole, control=True)
 
 
 def nested(depth):
@@ -109,12 +109,16 @@ def nested(depth):
         ("s", {"q": Choice("?")}, "at least 1"),
         ("s", {"q": Choice("?", ["a", "a"])}, "'a' is given twice"),
         ("s", {"q": Score("?", {"0": "a", "1": "b"})}, "questions.q.criteria"),
+        ("s", {"q": Score("?", ["low", None])}, "a level is null"),
+        ("s", {"q": Noul(10**5000)}, "too many digits"),
+        ({"n": [10**5000]}, {"q": Q}, "too many digits"),
         ("s", {"q": Score("?", "ab")}, "questions.q.criteria"),
         ("s", {"q": Score("?", list(range(11)))}, "at most 10"),
         ("\ud800", {"q": Q}, "unpaired surrogate"),
         ({1, 2}, {"q": Q}, "state: not text or JSON"),
         (nested(65), {"q": Q}, "nested more than 64"),
     ],
+    ids=lambda value: value if isinstance(value, str) and value.isascii() else "",
 )
 def test_bad_requests_name_their_cause(state, questions, message):
     with pytest.raises(InvalidRequest, match=message):

@@ -1,4 +1,3 @@
-import base64
 import gzip
 import json
 import os
@@ -18,12 +17,23 @@ from d1gguf.server.body import zstd
 from d1gguf.server.wire import with_protocol_confidence
 from scripts.servers import D1GGUF_SERVE, serving
 
-from .helpers import KEY, QUESTIONS, REFUND, Q, assert_same, encoded, noise, text, wait_for
+from .helpers import (
+    KEY,
+    QUESTIONS,
+    REFUND,
+    Q,
+    as_base64,
+    assert_same,
+    encoded,
+    noise,
+    text,
+    wait_for,
+)
 
 PATH = "/v1/systemone"
 BODY = {"state": REFUND, "questions": QUESTIONS}
 PNG = encoded(noise((64, 64)))
-BASE64 = base64.b64encode(PNG).decode()
+BASE64 = as_base64(PNG)
 DATA_URL = f"data:image/png;base64,{BASE64}"
 PLACEHOLDER = f"<image:{'0' * 32}>"
 
@@ -70,7 +80,7 @@ def test_every_picture_form_reaches_the_model(server, alone):
         {"type": "image_url", "image_url": {"url": DATA_URL}},
     )
     other = encoded(noise((64, 64), 1))
-    reply = ask(state=[{"content": [picture, words]}], images=[base64.b64encode(other).decode()])
+    reply = ask(state=[{"content": [picture, words]}], images=[as_base64(other)])
     assert_same(reply, alone([{"content": [words]}], QUESTIONS, [other, PNG]))
 
 
@@ -105,7 +115,7 @@ REFUSED = {
             }
         },
     ),
-    "misnamed picture": (422, {"json": {**BODY, "Images": [BASE64]}}),
+    "misnamed picture": (422, {"json": {**BODY, "picture": [BASE64]}}),
     "a path": (422, {"json": {**BODY, "images": [__file__]}}),
     "a URL": (422, {"json": {**BODY, "images": ["http://127.0.0.1/a.png"]}}),
     "no picture": (422, {"json": {**BODY, "images": ["aGk="]}}),

@@ -15,7 +15,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from d1gguf import D1
-from d1gguf.request.schema import state_text
+from d1gguf.request.document import state_text
 
 from ..demo.data import message
 

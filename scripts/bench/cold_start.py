@@ -43,7 +43,7 @@ def main() -> None:
     compileall.compile_dir(Path(d1gguf.__file__).parent, quiet=1)  # as installing it does
     model, projector = make_twin()
     with d1gguf.D1.load(model) as engine:
-        tokenize = engine.executor.model.tokenize
+        tokenize = engine.tokenize
         workloads = Workloads(lambda text: len(tokenize(text)), random.randrange(10**6))
     both = ["-m", str(model), "--mmproj", str(projector)]
     contenders = {

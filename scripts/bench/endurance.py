@@ -11,7 +11,8 @@ import psutil
 
 from d1gguf import D1
 from d1gguf.diagnostics.workloads import Workloads
-from d1gguf.request.schema import MAX_PATH_TOKENS, parse_request
+from d1gguf.request.document import parse_request
+from d1gguf.request.schema import MAX_PATH_TOKENS
 
 from .twin import make_twin
 
@@ -20,7 +21,7 @@ def main(rounds: int) -> None:
     weights, projector = make_twin()
     with D1.load(weights, mmproj=projector) as model:
         print(model.runtime, f"with a cache of {model.runtime.cache_bytes / 1e6:.0f} MB")
-        workloads = Workloads(lambda text: len(model.executor.model.tokenize(text)), seed=0)
+        workloads = Workloads(lambda text: len(model.tokenize(text)), seed=0)
         calls = [workloads.calls(name)[0] for name in ("image", "three") * rounds]
         _, asked, _ = workloads.calls("one")[0][0]
         spare = MAX_PATH_TOKENS - model.prepare(parse_request("the", asked)).size
@@ -32,7 +33,7 @@ def main(rounds: int) -> None:
                 f"{reply['usage']['input_tokens']:>6} tokens",
                 f"{time.perf_counter() - started:7.1f} s",
                 f"resident {psutil.Process().memory_info().rss / 1e9:.2f} GB",
-                f"cache {model.executor.cache.used / 1e6:.0f} MB",
+                f"cache {model.cache_used / 1e6:.0f} MB",
                 flush=True,
             )
 

@@ -21,7 +21,7 @@ from typing import Any
 
 from d1gguf import D1
 from d1gguf.diagnostics.workloads import SHAPES, Call, Workloads
-from d1gguf.request.schema import parse_request
+from d1gguf.request.document import parse_request
 
 from ..llama_source import build_server
 from ..servers import D1GGUF_SERVE, LLAMA_SERVER, Server, serving
@@ -111,7 +111,7 @@ def main() -> None:
     results: dict[str, Any] = {"seed": options.seed, "tuned": options.tuned, "workloads": {}}
     with D1.load(model, mmproj=projector) as engine:
         results["machine"] = f"{processor}, {os.cpu_count()} cores; {engine.runtime}"
-        workloads = Workloads(lambda text: len(engine.executor.model.tokenize(text)), options.seed)
+        workloads = Workloads(lambda text: len(engine.tokenize(text)), options.seed)
         # llama-server loads a projector whether or not it is used, so text races go without.
         for pictures in (False, True):
             if not (names := [n for n in options.workloads if (n == "image") == pictures]):

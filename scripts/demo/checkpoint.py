@@ -13,7 +13,7 @@ from transformers import (
 )
 
 from d1gguf.request import prompt
-from d1gguf.request.schema import state_text
+from d1gguf.request.document import state_text
 
 from . import data
 

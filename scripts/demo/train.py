@@ -12,7 +12,8 @@ import torch
 from torch.nn import functional
 
 from d1gguf.request import prompt
-from d1gguf.request.schema import option_labels, state_text
+from d1gguf.request.document import state_text
+from d1gguf.request.schema import option_labels
 
 from . import checkpoint, data
 

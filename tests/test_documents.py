@@ -1,0 +1,144 @@
+"""One document gives one answer everywhere, and what it holds is seen or refused by name."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from d1gguf import InvalidRequest
+from d1gguf.request.document import read_request, state_text
+from d1gguf.request.pictures import load_pictures
+
+from .helpers import QUESTIONS, Q, as_base64, assert_same, encoded, noise, read_lines, write_lines
+
+PNG = encoded(noise((64, 64)))
+BASE64 = as_base64(PNG)
+URL = f"data:image/png;base64,{BASE64}"
+ASSET = {"type": "image", "format": "png", "data_base64": BASE64}
+PART = {"type": "image_url", "image_url": {"url": URL}}
+WORDS = {"type": "text", "text": "hi"}
+SOURCE = {"type": "base64", "media_type": "image/png", "data": BASE64}
+
+# A document's fields, and the state that the model must read beside the picture.
+WITH_A_PICTURE = {
+    "data URL": ({"state": "a", "images": [URL]}, "a"),
+    "bare base64": ({"State": "a", "Images": BASE64}, "a"),
+    "files": ({"files": [URL]}, None),
+    "asset": ({"state": "a\nQw7RtY2uIo9P", "assets": {"Qw7RtY2uIo9P": ASSET}}, "a\n[picture 1]"),
+    "named asset": ({"state": "the front", "assets": {"front": ASSET}}, "the front"),
+    "only an asset": ({"state": "front\n", "assets": {"front": ASSET}}, None),
+    "messages": ({"state": [{"content": [PART, WORDS]}]}, [{"content": [WORDS]}]),
+    "one message": ({"state": {"content": [PART]}}, {"content": []}),
+    "another key": ({"state": {"chat": [{"content": [PART]}]}}, {"chat": [{"content": []}]}),
+    "input_image": ({"state": [{"type": "input_image", "image_url": URL}, WORDS]}, [WORDS]),
+    "source": ({"state": {"content": [{"type": "image", "source": SOURCE}]}}, {"content": []}),
+    "in a message": ({"state": [{"images": [BASE64]}]}, [{"images": ["[picture 1]"]}]),
+    "in prose": ({"state": f"See ![]({URL})."}, "See ![]([picture 1])."),
+    "the state itself": ({"state": URL}, None),
+}
+
+
+@pytest.mark.parametrize("form", WITH_A_PICTURE)
+def test_a_picture_is_seen_through_every_interface(run, tmp_path, f32, exact, server, alone, form):
+    fields, state = WITH_A_PICTURE[form]
+    document = {**fields, "questions": QUESTIONS}
+    path = write_lines(tmp_path / "in.jsonl", [document])
+    assert run("batch", path, "-o", "out.jsonl", *f32.flags).code == 0
+    for reply in (
+        exact.ask(document),
+        json.loads(run("ask", path, "--json", *f32.flags).out),
+        read_lines("out.jsonl")[0],
+        server.client.post("/v1/systemone", json=document).json(),
+    ):
+        assert_same(reply, alone(state, QUESTIONS, [PNG]))
+
+
+def test_system_one_finds_pictures_as_documents_do(exact, alone):
+    expected = alone({"content": []}, QUESTIONS, [PNG, PNG])
+    assert_same(exact.system_one({"content": [PART]}, QUESTIONS, [URL]), expected)
+
+
+@given(
+    st.from_regex(
+        r"[A-Za-z0-9]{5}[0-9][a-z][A-Z][A-Za-z0-9_-]{4,30}|<image:[0-9a-f]{32}>", fullmatch=True
+    )
+)
+def test_an_opaque_name_never_reaches_the_prompt(name):
+    asked = {"q": {**Q, "instructions": f"Is {name} late?"}}
+    request = read_request({"state": {name: [name]}, "questions": asked, "assets": {name: ASSET}})
+    assert json.loads(request.state) == {"[picture 1]": ["[picture 1]"]}
+    assert request.questions["q"].instructions == "Is [picture 1] late?"
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        'My src="data:image/png;base64,iVBORw0KGgo..." does not show.',
+        {"files": [{"type": "image", "url": "cat.png"}]},
+        {"token": "QWxhZGRpbjpvcGVuIHNlc2FtZQ" * 4},
+    ],
+)
+def test_text_about_pictures_stays_text(state):
+    request = read_request({"state": state, "questions": {"q": Q}, "audio": None})
+    assert (request.state, request.images) == (state_text(state), ())
+
+
+WAV = "data:audio/wav;base64," + as_base64(b"RIFF" + bytes(99))
+REFUSED = {
+    "audio": {"audio": [WAV]},
+    "videos": {"videos": ["clip.mp4"]},
+    "attachments": {"attachments": [{"data": BASE64}]},
+    "audio/wav": {"state": {"call": WAV}},
+    "input_audio": {"state": {"content": [{"type": "input_audio", "input_audio": {}}]}},
+    "no link is fetched": {"state": {"content": [{"type": "image", "url": "https://a.test/b"}]}},
+    "questions.q.instruction": {
+        "questions": {"q": {"type": "choice", "instruction": "A?", "criteria": ["a"]}}
+    },
+    "questions.q.question": {
+        "questions": {"q": {"type": "score", "question": "A?", "criteria": [1, 2]}}
+    },
+    "questions.q.ask": {
+        "questions": {"q": {"type": "choice", "ask": "Which one?", "criteria": ["a"]}}
+    },
+    "questions.q.options": {"questions": {"q": {**Q, "options": {"true": "late"}}}},
+    "questions.q.instructions": {"questions": {"q": {**Q, "instructions": [PART]}}},
+    "a level is null": {"questions": {"q": {"type": "score", "criteria": ["low", None]}}},
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_seen_is_refused_by_name(run, tmp_path, server, cause):
+    document = {"state": "a", "questions": {"q": Q}, **REFUSED[cause]}
+    assert cause in run("ask", write_lines(tmp_path / "r.json", [document])).err
+    [problem] = server.client.post("/v1/systemone", json=document).json()["detail"]
+    assert cause in f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+
+
+def test_a_clients_own_fields_are_allowed_everywhere():
+    own = {**Q, "id": "q-1", "description": "For our dashboard", "metadata": {"weight": 2}}
+    assert read_request({"state": "a", "questions": {"q": own}, "user": 7}) == read_request(
+        {"state": "a", "questions": {"q": Q}}
+    )
+
+
+def test_the_legend_holds_levels_as_they_were_sent(server, exact):
+    asked = {"q": {"type": "score", "criteria": [{"what": "low"}, ["high"], 3]}}
+    for reply in (server.ask("a", asked), exact.system_one("a", asked)):
+        assert reply["answers"]["q"]["legend"] == {"0": {"what": "low"}, "1": ["high"], "2": "3"}
+
+
+@pytest.mark.parametrize(("kind", "white"), [("f4", 1), ("f4", 255), ("i4", 65_535)])
+def test_wide_pictures_are_scaled(kind, white):
+    tiff = encoded(Image.fromarray((np.array([[0, 0.5, 1]]) * white).astype(kind)), "TIFF")
+    assert list(next(load_pictures([tiff])).rgb[::3]) == pytest.approx([0, 127, 255], abs=1)
+
+
+@pytest.mark.parametrize(
+    "values", [np.int32([[0, 2**31 - 1]]), np.float32([[-1, 1]]), np.float32([[0, np.nan]])]
+)
+def test_pictures_of_no_known_range_are_refused(values):
+    with pytest.raises(InvalidRequest, match="scale it to 8 or 16 bits"):
+        next(load_pictures([encoded(Image.fromarray(values), "TIFF")]))
