@@ -12,7 +12,15 @@ from .engine.cache import Cache
 from .engine.calibration import Calibration
 from .engine.executor import Executor, Outcome
 from .engine.readout import CalibrationHook, read_reply
-from .engine.runtime import Build, Device, Runtime, choose_device, choose_runtime, installed_build
+from .engine.runtime import (
+    Build,
+    Device,
+    Runtime,
+    choose_device,
+    choose_kernels,
+    choose_runtime,
+    installed_build,
+)
 from .engine.worker import Worker
 from .errors import InvalidRequest, MemoryShort, ModelError, RequestTooLarge
 from .native.context import context_bytes
@@ -66,20 +74,22 @@ class D1:
         rotations: int = 1,
         threads: int | None = None,
         cache_bytes: int | None = None,
+        kernel: str = "auto",
     ) -> "D1":
         """Load an official quantization by name, the toy "demo", or a GGUF file by path."""
         _check_whole("rotations", rotations, 1, 1000)
         _check_whole("threads", threads, 1, 256)
         _check_whole("cache_bytes", cache_bytes, 0, 1 << 50)
         chosen = choose_device(device)
+        kernels = choose_kernels(kernel, chosen)
         files = models.resolve(model, mmproj)
         shape = read_shape(files.model)
         if files.local_projector:
             check_projector(files.local_projector, shape)
         if calibration is not None and not hasattr(calibration, "apply"):
             calibration = Calibration.read(calibration, files.model, rotations)
-        runtime = choose_runtime(chosen, files.size, threads, cache_bytes)
-        native = Model(files.model, shape, runtime.on_gpu, runtime.threads)
+        runtime = choose_runtime(chosen, kernels, files.size, threads, cache_bytes)
+        native = Model(files.model, shape, runtime.on_gpu, runtime.threads, kernels)
         planner = GpuPlanner() if runtime.on_gpu else CpuPlanner(shape.conv_lookback, shape.tail)
         cache = Cache(runtime.cache_bytes, planner.pass_cost)
         executor = Executor(native, files, cache, planner, calibration is not None)

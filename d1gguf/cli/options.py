@@ -20,6 +20,7 @@ Command = Callable[..., None]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 LabelledCases = Annotated[Path, Argument(help="JSON lines of {id, state, questions, expected}.")]
+KERNEL_HELP = "On x86: auto, avx512-vnni, avx-vnni or avx2 for ours, or llama.cpp for its own."
 MODEL_HELP = "Q4_K_M, Q8_0, BF16, the toy 'demo', or a GGUF file."
 
 
@@ -39,6 +40,9 @@ class ModelOptions:
         Option(metavar="NAME|PATH", help="The projector, for pictures: BF16, F16, Q8_0 or a file."),
     ] = None
     device: Annotated[Device, Option(help="auto takes the GPU if the build has one.")] = Device.auto
+    kernel: Annotated[str, Option(envvar="D1GGUF_KERNEL", metavar="NAME", help=KERNEL_HELP)] = (
+        "auto"
+    )
     threads: Annotated[int | None, Option(help="CPU threads. [default: usable cores]")] = None
     cache_mb: Annotated[
         int | None, Option(min=0, help="Trunk cache size; 0 turns it off. [default: by memory]")

@@ -3,7 +3,7 @@ from ..display.notices import say_once
 from .options import ModelOptions, with_options
 
 
-@with_options("device", "threads", "cache_mb", "calibration", "rotations")
+@with_options("device", "kernel", "threads", "cache_mb", "calibration", "rotations")
 def pull(options: ModelOptions) -> None:
     """Download and verify a model and its projector, and print where they are."""
     files = models.resolve(options.model, options.mmproj)

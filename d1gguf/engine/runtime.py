@@ -1,12 +1,17 @@
 """What a model runs on: the settings that users give, and what follows from them here."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ..errors import InvalidRequest, ModelError
+from ..kernels.targets import TARGETS
 from ..machine import hardware, platforms
 from ..native import library
 
+if TYPE_CHECKING:
+    from ..kernels.loader import Kernels
+
+LLAMA_KERNELS = "llama.cpp"
 MAX_CACHE_BYTES = 560 << 20  # holds the longest trunk of d1-3B
 WORKING_BYTES = 1 << 30  # the largest context and the interpreter
 
@@ -59,11 +64,33 @@ def choose_device(device: Device) -> str:
     return ", ".join(gpus) or "CPU"
 
 
+def choose_kernels(kernel: str, device: str) -> "Kernels | None":
+    """Ours for the best instruction set that can run here, or None for llama.cpp's own."""
+    if kernel not in (names := ("auto", LLAMA_KERNELS, *TARGETS)):
+        raise InvalidRequest(f"kernel must be one of {', '.join(names)}, not {kernel!r}")
+    if kernel != LLAMA_KERNELS and device == "CPU" and platforms.has_kernels():
+        from ..kernels import loader
+
+        for target in loader.runnable_targets():
+            if kernel in ("auto", target.name):
+                return loader.load_kernels(target)
+    if kernel in TARGETS:
+        raise ModelError(f"the {kernel} kernel cannot run on this machine's {device}")
+    return None
+
+
 def choose_runtime(
-    device: str, weights_bytes: int, threads: int | None, cache_bytes: int | None
+    device: str,
+    kernels: "Kernels | None",
+    weights_bytes: int,
+    threads: int | None,
+    cache_bytes: int | None,
 ) -> Runtime:
     if cache_bytes is None:  # half of the memory that the weights and the largest context leave
         spare = hardware.available_memory() - weights_bytes - WORKING_BYTES
         cache_bytes = max(32 << 20, min(MAX_CACHE_BYTES, spare // 2))
-    kernel = "GPU" if device != "CPU" else "tiled" if library.has_tiled_kernel() else "repacked"
+    if kernels:
+        kernel = f"Numba {kernels.target.name}"
+    else:
+        kernel = "GPU" if device != "CPU" else "tiled" if library.has_tiled_kernel() else "repacked"
     return Runtime(device, kernel, threads or hardware.usable_cores(), cache_bytes, library.VERSION)

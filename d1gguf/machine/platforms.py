@@ -55,6 +55,12 @@ def detect(root: Path = Path("/")) -> Platform:
     return Platform(name, False, {"CMAKE_ARGS": "-DGGML_CUDA=ON"})
 
 
+def has_kernels() -> bool:
+    """Whether d1gguf's own kernels are installed here. pyproject.toml has the same rule."""
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    return is_x86 and sys.platform != "darwin" and sys.version_info < (3, 16)
+
+
 def _cuda(architectures: list[str]) -> dict[str, str]:
     targets = ";".join(f"{architecture}-real" for architecture in architectures)
     return {"CMAKE_ARGS": f"-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES={targets}"}

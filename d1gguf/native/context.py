@@ -35,7 +35,7 @@ class Context:
     def __init__(self, model: Model, cells: int) -> None:
         self.cells = cells
         self.lengths: dict[int, int] = {}
-        self.editor = GraphEditor(model.shape)
+        self.editor = GraphEditor(model.shape, model.substitution)
         self._model = model
         self._callback = llama_cpp.ggml_backend_sched_eval_callback(self.editor)
         settings = llama_cpp.llama_context_default_params()
@@ -116,7 +116,9 @@ class Context:
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
         self.editor.begin(step, logits)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
-        if status := llama_cpp.llama_process(self._handle, decode, self._batch):
+        status = llama_cpp.llama_process(self._handle, decode, self._batch)
+        self.editor.end()
+        if status:
             raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
         self.editor.check()
         rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)

@@ -3,20 +3,29 @@
 import ctypes
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import llama_cpp
 
 from ..errors import ModelError
 from . import library
+from .graph.substitution import Substitution
 from .header import Shape
+
+if TYPE_CHECKING:
+    from ..kernels.loader import Kernels
 
 
 class Model:
-    def __init__(self, path: Path, shape: Shape, on_gpu: bool, threads: int) -> None:
+    def __init__(
+        self, path: Path, shape: Shape, on_gpu: bool, threads: int, kernels: "Kernels | None"
+    ) -> None:
+        # One serves every context and the projector, since only one graph runs at a time.
+        self.substitution = Substitution(kernels, threads) if kernels else None
         self.shape, self.on_gpu, self.threads = shape, on_gpu, threads
         self.stop = library.StopFlag()
         settings = llama_cpp.llama_model_default_params()
-        settings.use_extra_bufts = not library.has_tiled_kernel()
+        settings.use_extra_bufts = not (kernels or library.has_tiled_kernel())
         settings.n_gpu_layers = -1 if on_gpu else 0
         self._no_devices = ctypes.c_void_p()
         if not on_gpu:

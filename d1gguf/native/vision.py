@@ -16,6 +16,7 @@ from ..errors import EngineError, ModelError
 from ..request.pictures import Picture
 from . import library
 from .context import Floats
+from .graph.tensor import operation
 from .model import Model
 
 _NODES_BETWEEN_STOP_CHECKS = 32
@@ -24,13 +25,8 @@ _NODES_BETWEEN_STOP_CHECKS = 32
 class Projector:
     def __init__(self, path: Path, model: Model) -> None:
         self._model = model
-        nodes = itertools.count(1)
-
-        # mtmd has no abort callback, but watching a node lets us end the graph there.
-        def watch(_: int, asking: bool, __: object) -> bool:
-            return next(nodes) % _NODES_BETWEEN_STOP_CHECKS == 0 if asking else not model.stop
-
-        self._watcher = llama_cpp.ggml_backend_sched_eval_callback(watch)
+        self._nodes = itertools.count(1)
+        self._watcher = llama_cpp.ggml_backend_sched_eval_callback(self._watch)
         settings = mtmd.mtmd_context_params_default()
         settings.use_gpu, settings.n_threads = model.on_gpu, model.threads
         settings.warmup = settings.print_timings = False
@@ -40,6 +36,17 @@ class Projector:
         if not handle:
             raise ModelError(f"{path} failed to load: {library.take_errors()}")
         self._handle = handle
+
+    def _watch(self, address: int, asking: bool, _: object) -> bool:
+        """mtmd has no abort callback, but wanting a node lets us end the graph there."""
+        if substitution := self._model.substitution:
+            if asking:
+                substitution.offer(operation(address), address)
+            else:
+                substitution.computed()
+        return (
+            next(self._nodes) % _NODES_BETWEEN_STOP_CHECKS == 0 if asking else not self._model.stop
+        )
 
     def layout(self, size: tuple[int, int]) -> list[int | None]:
         """The positions that a picture takes: marker token ids, and None for each embedding."""
@@ -62,7 +69,10 @@ class Projector:
         pixels = ctypes.cast(picture.rgb, ctypes.POINTER(ctypes.c_uint8))  # type: ignore[arg-type]
         with self._chunks(picture.size, pixels) as chunks:
             for chunk in itertools.filterfalse(_is_text, chunks):
-                if mtmd.mtmd_encode_chunk(self._handle, chunk) or self._model.stop:
+                status = mtmd.mtmd_encode_chunk(self._handle, chunk)
+                if self._model.substitution:
+                    self._model.substitution.restore()
+                if status or self._model.stop:
                     raise EngineError(f"could not encode a picture: {library.take_errors()}")
                 rows: Any = mtmd.mtmd_get_output_embd(self._handle)
                 shape = mtmd.mtmd_input_chunk_get_n_tokens(chunk), self._model.shape.width

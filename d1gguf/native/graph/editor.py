@@ -13,12 +13,13 @@ from ...plan.steps import Evaluate
 from ..header import Shape
 from .branching import Branching
 from .narrowing import Narrowed
+from .substitution import Substitution
 from .tensor import Tensor, operation
 
 
 class GraphEditor:
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, shape: Shape, substitution: Substitution | None) -> None:
+        self._shape, self._substitution = shape, substitution
         self._last_values = f"cache_v_l{shape.last_attention_layer} ".encode()
 
     def begin(self, step: Evaluate, logits: int) -> None:
@@ -37,6 +38,10 @@ class GraphEditor:
             }
             self._edits_left = 2 + self._shape.convolutions
 
+    def end(self) -> None:
+        if self._substitution:
+            self._substitution.restore()
+
     def check(self) -> None:
         """A packed pass that was not steered all the way would give wrong answers."""
         if self._error or self._edits_left:
@@ -49,10 +54,15 @@ class GraphEditor:
             return asking
         try:
             if not asking:
+                if self._substitution:
+                    self._substitution.computed()
                 self._when_shown()
                 return True
-            handler = self._handlers.get(operation(address))
-            return handler is not None and handler(Tensor.from_address(address))
+            handler = self._handlers.get(kind := operation(address))
+            wanted = handler is not None and handler(Tensor.from_address(address))
+            if self._substitution:
+                self._substitution.offer(kind, address)
+            return wanted
         except Exception as error:  # ctypes would print it and go on
             self._error = error
             return asking

@@ -21,6 +21,12 @@ class Tensor(ctypes.Structure):
         shape, strides = self.ne[:dimensions][::-1], self.nb[:dimensions][::-1]
         return np.ndarray(shape, _ELEMENTS[self.type], memory, strides=strides)
 
+    def evenly_spaced_floats(self) -> int:
+        """How many rows it has in all, or 0 unless they are float32 and one stride apart."""
+        _, rows, planes, volumes = self.ne
+        even = planes == 1 or self.nb[2] == rows * self.nb[1]
+        return rows * planes if even and (self.type, self.nb[0], volumes) == (0, 4, 1) else 0
+
     def keep_rows(self, rows: range) -> None:
         """Make a matrix stand for some of its rows."""
         self.data += rows.start * self.nb[1]
