@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from . import models
 from .engine.cache import Cache
 from .engine.calibration import Calibration
+from .engine.disk import DiskCache
 from .engine.executor import Executor, Outcome
 from .engine.readout import CalibrationHook, read_reply
 from .engine.runtime import (
@@ -18,7 +19,9 @@ from .engine.runtime import (
     Runtime,
     choose_device,
     choose_kernels,
+    choose_planner,
     choose_runtime,
+    computed_by,
     installed_build,
 )
 from .engine.worker import Worker
@@ -26,7 +29,6 @@ from .errors import InvalidRequest, MemoryShort, ModelError, RequestTooLarge
 from .native.context import context_bytes
 from .native.header import check_projector, read_shape
 from .native.model import Model
-from .plan import CpuPlanner, GpuPlanner
 from .plan.steps import Plan
 from .plan.tree import Prompts
 from .request.document import parse_request, read_request
@@ -74,12 +76,15 @@ class D1:
         rotations: int = 1,
         threads: int | None = None,
         cache_bytes: int | None = None,
+        cache_dir: models.NameOrPath | None = None,
+        cache_dir_bytes: int = 2 << 30,
         kernel: str = "auto",
     ) -> "D1":
         """Load an official quantization by name, the toy "demo", or a GGUF file by path."""
         _check_whole("rotations", rotations, 1, 1000)
         _check_whole("threads", threads, 1, 256)
         _check_whole("cache_bytes", cache_bytes, 0, 1 << 50)
+        _check_whole("cache_dir_bytes", cache_dir_bytes, 0, 1 << 50)
         chosen = choose_device(device)
         kernels = choose_kernels(kernel, chosen)
         files = models.resolve(model, mmproj)
@@ -89,9 +94,12 @@ class D1:
         if calibration is not None and not hasattr(calibration, "apply"):
             calibration = Calibration.read(calibration, files.model, rotations)
         runtime = choose_runtime(chosen, kernels, files.size, threads, cache_bytes)
+        disk = None
+        if cache_dir is not None:
+            disk = DiskCache(Path(cache_dir), cache_dir_bytes, computed_by(files, runtime))
         native = Model(files.model, shape, runtime.on_gpu, runtime.threads, kernels)
-        planner = GpuPlanner() if runtime.on_gpu else CpuPlanner(shape.conv_lookback, shape.tail)
-        cache = Cache(runtime.cache_bytes, planner.pass_cost)
+        planner = choose_planner(shape, runtime)
+        cache = Cache(runtime.cache_bytes, planner.pass_cost, disk)
         executor = Executor(native, files, cache, planner, calibration is not None)
         try:
             return cls(files, executor, runtime, calibration, rotations)  # type: ignore[arg-type]

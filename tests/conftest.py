@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("D1GGUF_MODEL", None)
 os.environ.pop("D1GGUF_API_KEY", None)
+os.environ.pop("D1GGUF_KERNEL", None)
+os.environ.pop("D1GGUF_CACHE_DIR", None)
 if not os.environ.get("D1GGUF_TEST_OFFICIAL"):
     _hub = tempfile.TemporaryDirectory()
     os.environ["HF_HOME"] = _hub.name
@@ -66,6 +68,13 @@ def padded(f32):
     """Plans as it would on a GPU."""
     with f32.load() as model:
         model._executor.planner = GpuPlanner()
+        yield model
+
+
+@pytest.fixture(scope="session")
+def plain(f32):
+    """Packs with llama.cpp's own kernels, as on Arm."""
+    with f32.load(kernel="llama.cpp") as model:
         yield model
 
 

@@ -69,4 +69,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     command = [sys.executable, "-m", "d1gguf", "pull", "-m", "demo"]
     assert str(tmp_path) in subprocess.check_output(command, cwd=tmp_path, text=True)
     command[3:4] = ["ask", ROOT / "docs/examples/request.json"]
-    assert "team  ->  billing" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    nowhere = {**os.environ, "XDG_CACHE_HOME": os.devnull}
+    result = subprocess.run(command, cwd=tmp_path, env=nowhere, capture_output=True, text=True)
+    assert "team  ->  billing" in result.stdout and "Compiling" not in result.stderr

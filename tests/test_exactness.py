@@ -8,10 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from d1gguf import D1, Choice, EngineError, Noul, Score
+from d1gguf.machine import platforms
 from d1gguf.native import library
 from d1gguf.native.context import Context
 from d1gguf.native.graph import editor
 from d1gguf.native.graph.branching import Branching
+from d1gguf.native.graph.substitution import Substitution
+from d1gguf.native.graph.tensor import Tensor
 from d1gguf.plan import GpuPlanner
 from d1gguf.plan.steps import Evaluate, SequenceSlice
 from d1gguf.request.document import parse_request
@@ -52,11 +55,12 @@ def held_sequences(context):
 
 @settings(max_examples=40)
 @given(st.lists(requests, min_size=1, max_size=4))
-def test_a_tree_answers_as_each_question_alone(exact, padded, alone, batch):
+def test_a_tree_answers_as_each_question_alone(exact, padded, plain, alone, batch):
     expected = [alone(*request) for request in batch]
-    for model in (exact, padded):
+    pictures = any(images for _, _, images in batch)  # llama.cpp's encoder rounds to half floats
+    for model, tolerance in ((exact, 1e-4), (padded, 1e-4), (plain, 1e-3 if pictures else 1e-4)):
         for reply, wanted in zip(model.system_one_batch(batch), expected, strict=True):
-            assert_same(reply, wanted)
+            assert_same(reply, wanted, tolerance)
 
 
 @settings(max_examples=25)
@@ -133,7 +137,7 @@ def test_packs_work_with_either_layout_of_the_mask(f32, alone, monkeypatch, list
 def test_packs_work_with_either_quantized_kernel(monkeypatch, tiled):
     """Arm repacks the weights. The limit is for quantization's own noise."""
     monkeypatch.setattr(library, "has_tiled_kernel", lambda: tiled)
-    with D1.load("demo", device="cpu", cache_bytes=0) as model:
+    with D1.load("demo", device="cpu", cache_bytes=0, kernel="llama.cpp") as model:
         packed = model.system_one(REFUND, QUESTIONS)
         model._executor.planner = GpuPlanner()
         assert_same(packed, model.system_one(REFUND, QUESTIONS), 0.005)
@@ -241,3 +245,24 @@ def test_pictures_equal_llama_server(exact, llama_server, state, sizes):
 def test_pictures_equal_transformers(exact, transformers_answer, size):
     case = None, QUESTIONS, [noise(size)]
     assert_same(exact.system_one(*case), transformers_answer(*case), 1e-3)
+
+
+@pytest.mark.skipif(not platforms.has_kernels(), reason="the kernels are for x86")
+def test_our_kernels_do_all_the_heavy_work_and_agree_with_llama_cpps():
+    offer, left = Substitution.offer, set()
+
+    def noting(substitution, operation, address):
+        offer(substitution, operation, address)
+        node = Tensor.from_address(address)
+        heavy = operation in (b"FLASH_ATTN_EXT", b"SSM_CONV", b"SWIGLU", b"MUL_MAT")
+        if heavy and editor.operation(address) != b"CUSTOM":
+            left.add((operation, node.name.partition(b"-")[2]))
+
+    request = text(600), QUESTIONS, [noise((200, 120))]
+    with D1.load("demo", device="cpu") as model, patch.object(Substitution, "offer", noting):
+        ours = model.system_one(*request)
+    # The patch embedding, and the top layers' gating, whose products are narrowed one by one
+    assert {operation for operation, _ in left} == {b"MUL_MAT", b"SWIGLU"} and len(left) <= 4
+    with D1.load("demo", device="cpu", kernel="llama.cpp") as model:
+        assert "Numba" not in model.runtime.kernel
+        assert_same(ours, model.system_one(*request), 0.02)

@@ -136,3 +136,18 @@ def test_a_build_without_avx2_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(library, "cpu_features", lambda: ["SSE3"])
     assert doctor._processor(installed_build()).status == "failed"
     assert not library.has_tiled_kernel()
+
+
+@pytest.mark.skipif(not platforms.has_kernels(), reason="the kernels are for x86")
+@pytest.mark.parametrize(("fault", "status"), [(1, "ok"), (0.2, "failed")])
+def test_our_kernel_is_compared_with_llama_cpps(run, monkeypatch, fault, status):
+    evaluate = Context.evaluate
+
+    def scaled(context, *arguments):
+        ours = context._model.substitution
+        return [row * (fault if ours else 1) for row in evaluate(context, *arguments)]
+
+    monkeypatch.setattr(Context, "evaluate", scaled)
+    assert (
+        statuses(run, "-m", "demo", "--device", "cpu")["our kernel against llama.cpp's"] == status
+    )

@@ -1,15 +1,17 @@
 from typer import Exit
 
 from ..display.blocks import show
-from .options import AsJson, ModelOptions, print_json, with_options
+from .options import CACHE_OPTIONS, AsJson, ModelOptions, print_json, with_options
 
 
-@with_options("cache_mb", "calibration", "rotations")
+@with_options(*CACHE_OPTIONS, "calibration", "rotations")
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
     from ..diagnostics.doctor import examine
 
-    report = examine(options.model, options.mmproj, options.device.value, options.threads)
+    report = examine(
+        options.model, options.mmproj, options.device.value, options.threads, options.kernel
+    )
     if as_json:
         print_json(report)
     else:

@@ -21,6 +21,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 LabelledCases = Annotated[Path, Argument(help="JSON lines of {id, state, questions, expected}.")]
 KERNEL_HELP = "On x86: auto, avx512-vnni, avx-vnni or avx2 for ours, or llama.cpp for its own."
+CACHE_OPTIONS = "cache_mb", "cache_dir", "cache_dir_mb"
 MODEL_HELP = "Q4_K_M, Q8_0, BF16, the toy 'demo', or a GGUF file."
 
 
@@ -47,6 +48,13 @@ class ModelOptions:
     cache_mb: Annotated[
         int | None, Option(min=0, help="Trunk cache size; 0 turns it off. [default: by memory]")
     ] = None
+    cache_dir: Annotated[
+        Path | None,
+        Option(
+            envvar="D1GGUF_CACHE_DIR", help="Also keep long states' trunks here, for later runs."
+        ),
+    ] = None
+    cache_dir_mb: Annotated[int, Option(min=0, help="How much --cache-dir may hold.")] = 2048
     calibration: Annotated[Path | None, Option(help="A file from `d1gguf calibrate`.")] = None
     rotations: Annotated[
         int, Option(help="Average each choice over up to this many rotations of its options.")
@@ -55,8 +63,10 @@ class ModelOptions:
     def arguments(self) -> dict[str, Any]:
         """As keywords for `D1.load`."""
         settings = {**asdict(self), "device": self.device.value}
-        megabytes = settings.pop("cache_mb")
-        return {**settings, "cache_bytes": None if megabytes is None else megabytes << 20}
+        for name in ("cache", "cache_dir"):
+            megabytes = settings.pop(f"{name}_mb")
+            settings[f"{name}_bytes"] = None if megabytes is None else megabytes << 20
+        return settings
 
     def load(self) -> "D1":
         from ..api import D1

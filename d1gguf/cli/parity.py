@@ -6,10 +6,10 @@ from typer import Argument, Exit, Option
 from ..display.blocks import show
 from ..errors import require_extra
 from ..models import DEFAULT_MODEL
-from .options import MODEL_HELP, ModelOptions, with_options
+from .options import CACHE_OPTIONS, MODEL_HELP, ModelOptions, with_options
 
 
-@with_options("model", "cache_mb", "calibration", "rotations")
+@with_options("model", *CACHE_OPTIONS, "calibration", "rotations")
 def parity(
     options: ModelOptions,
     cases: Annotated[
@@ -52,6 +52,7 @@ def parity(
         mmproj=options.mmproj,
         device=options.device.value,
         threads=options.threads,
+        kernel=options.kernel,
         reference=reference,
         record=record,
         float32=float32,

@@ -1,8 +1,9 @@
 """Is the build right for this machine, does the model fit, and are its answers sound?"""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Literal
 
 from .. import __version__, models
@@ -39,7 +40,9 @@ class Finding:
     detail: str
 
 
-def examine(model: str, mmproj: str | None, device: Device, threads: int | None) -> dict[str, Any]:
+def examine(
+    model: str, mmproj: str | None, device: Device, threads: int | None, kernel: str
+) -> dict[str, Any]:
     machine, build = platforms.detect(), installed_build()
     findings = [_backend(build, machine, device), _processor(build), *_locked_files()]
     locked = models.official(model)
@@ -48,7 +51,11 @@ def examine(model: str, mmproj: str | None, device: Device, threads: int | None)
         findings.append(Finding("model", "failed", f"{locked.name} is {advice}"))
     else:
         try:
-            findings += _model_checks(model, mmproj, device, threads)
+            findings += _model_checks(
+                partial(
+                    D1.load, model, mmproj=mmproj, device=device, threads=threads, kernel=kernel
+                )
+            )
         except D1Error as error:
             findings.append(Finding("model", "failed", str(error)))
     return {
@@ -94,12 +101,10 @@ def _locked_files() -> Iterator[Finding]:
         yield Finding("locked files", "info", f"not downloaded: {', '.join(absent)}")
 
 
-def _model_checks(
-    name: str, mmproj: str | None, device: Device, threads: int | None
-) -> Iterator[Finding]:
+def _model_checks(load: Callable[..., D1]) -> Iterator[Finding]:
     free = hardware.available_memory()
     requests = [(state, _QUESTIONS) for state in _KNOWN]
-    with D1.load(name, mmproj=mmproj, device=device, threads=threads, cache_bytes=0) as model:
+    with load(cache_bytes=0) as model:
         tolerance = FLOAT32_TOLERANCE if model.is_float32 else QUANTIZED_TOLERANCE
         yield Finding("model", "ok", f"{model.files.name} on {model.runtime}")
         yield _memory(model, free)
@@ -111,12 +116,17 @@ def _model_checks(
         )
         yield _compared("tree against separate prompts", gap, tolerance)
         yield _known_answers(model.files, together)
-    if model.runtime.on_gpu:
-        with D1.load(name, mmproj=mmproj, device="cpu", threads=threads) as model:
-            gap = max(map(_largest_gap, model.system_one_batch(requests), together))
-        yield _compared("GPU against CPU", gap, tolerance)
-    else:
-        yield Finding("GPU against CPU", "info", "not checked: no GPU in use")
+    runtime = model.runtime
+    for check, applies, settings in (
+        ("GPU against CPU", runtime.on_gpu, {"device": "cpu"}),
+        ("our kernel against llama.cpp's", runtime.has_own_kernels, {"kernel": "llama.cpp"}),
+    ):
+        if applies:
+            with load(**settings) as other:
+                gap = max(map(_largest_gap, other.system_one_batch(requests), together))
+            yield _compared(check, gap, tolerance)
+        else:
+            yield Finding(check, "info", "not checked: not in use")
 
 
 def _memory(model: D1, free: int) -> Finding:

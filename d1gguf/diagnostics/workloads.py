@@ -35,7 +35,7 @@ class Workloads:
         self._costs = {word: count_tokens(" " + word) for word in _WORDS}
 
     def calls(self, name: str) -> list[Call]:
-        text, questions = self._text, self._questions
+        text, questions = self.text, self.questions
         if name == "revisit":
             states = [text(500), text(500)]
             return [[(states[turn % 2], questions(2), [])] for turn in range(6)]
@@ -52,7 +52,7 @@ class Workloads:
         ]
         return [[(text(tokens), questions(count), [])]]
 
-    def _text(self, tokens: int, end: str = ".") -> str:
+    def text(self, tokens: int, end: str = ".") -> str:
         words: list[str] = []
         tokens -= len(end)
         while tokens > 0:
@@ -60,11 +60,11 @@ class Workloads:
             tokens -= self._costs[words[-1]]
         return " ".join(words) + end
 
-    def _questions(self, count: int) -> dict[str, Any]:
+    def questions(self, count: int) -> dict[str, Any]:
         """A noul, a choice and a score in turn, about as long as those on d1's model card."""
 
         def phrase(low: int, high: int, end: str = "") -> str:
-            return self._text(self._rng.randint(low, high), end)
+            return self.text(self._rng.randint(low, high), end)
 
         questions = {}
         for index in range(count):

@@ -11,6 +11,7 @@ from ..plan.steps import Checkpoint
 from ..plan.tree import Prompts
 from ..request.tokenizing import Job
 from ..request.tokens import Tokens, shared_length
+from .disk import DiskCache
 
 MAX_ENTRIES = 512  # bounds the search where entries are tiny
 _TOKEN_BYTES = 40  # a token id in a key
@@ -18,7 +19,8 @@ _LONG_STATE_PASSES = 6  # above this many passes' worth of tokens, one more pass
 
 
 class Cache:
-    def __init__(self, budget: int, pass_cost: int) -> None:
+    def __init__(self, budget: int, pass_cost: int, disk: DiskCache | None = None) -> None:
+        self._disk = disk
         self.budget = budget
         self.used = 0
         self._pass_cost = pass_cost
@@ -42,6 +44,12 @@ class Cache:
         self._entries[key] = make()
         self.used += size
 
+    def save_trunk(self, tokens: Tokens, size: int, make: Callable[[], Any]) -> None:
+        self.put(tokens, size, make)
+        if self._disk and self._disk.wants(tokens, size):
+            state = self.get(tokens)
+            self._disk.put(tokens, make() if state is None else state)
+
     def clear(self) -> None:
         self._entries.clear()
         self._recent.clear()
@@ -57,13 +65,16 @@ class Cache:
                 if key[last] == trunk[last] and key == trunk[: last + 1]:
                     prefix = key
         resume = Checkpoint(prefix, self.get(prefix)) if prefix else None
+        if self._disk and (stored := self._disk.longest_prefix(trunk, len(prefix))):
+            resume, prefix = stored, stored.tokens
+            self.put(prefix, stored.state.nbytes, lambda: stored.state)
         return Prompts(
             trunk, job.branches, resume, self._checkpoint_positions(job, len(prefix), alone)
         )
 
     def _checkpoint_positions(self, job: Job, resumed: int, alone: bool) -> list[int]:
         """A checkpoint cannot be rewound, so guess where later requests will part from this one."""
-        if not self.budget:
+        if not (self.budget or self._disk):
             return []
         cost = self._pass_cost
         seen = max((shared_length(job.trunk, other) for other in self._recent), default=0)

@@ -129,7 +129,7 @@ class Executor:
                 outcomes[job].scores[branch] = option_scores(logits, body, self._normalise)
 
     def _save(self, context: Context, sequence: int, tokens: Tokens) -> None:
-        self.cache.put(tokens, context.saved_size(sequence), partial(context.save, sequence))
+        self.cache.save_trunk(tokens, context.saved_size(sequence), partial(context.save, sequence))
 
     def _save_progress(self, context: Context, step: Evaluate) -> None:
         for piece in step.slices:

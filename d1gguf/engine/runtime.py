@@ -1,12 +1,16 @@
 """What a model runs on: the settings that users give, and what follows from them here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
+from .. import __version__
 from ..errors import InvalidRequest, ModelError
 from ..kernels.targets import TARGETS
 from ..machine import hardware, platforms
+from ..models import ModelFiles, sha256_of
 from ..native import library
+from ..native.header import Shape
+from ..plan import CpuPlanner, GpuPlanner, Planner
 
 if TYPE_CHECKING:
     from ..kernels.loader import Kernels
@@ -45,6 +49,10 @@ class Runtime:
     @property
     def on_gpu(self) -> bool:
         return self.device != "CPU"
+
+    @property
+    def has_own_kernels(self) -> bool:
+        return self.kernel.startswith("Numba")
 
     def __str__(self) -> str:
         return (
@@ -94,3 +102,18 @@ def choose_runtime(
     else:
         kernel = "GPU" if device != "CPU" else "tiled" if library.has_tiled_kernel() else "repacked"
     return Runtime(device, kernel, threads or hardware.usable_cores(), cache_bytes, library.VERSION)
+
+
+def choose_planner(shape: Shape, runtime: Runtime) -> Planner:
+    if runtime.on_gpu:
+        return GpuPlanner()
+    planner = CpuPlanner(shape.conv_lookback, shape.tail)
+    # Our kernels read the weights once a pass, however long it is, and mostly while multiplying.
+    own = replace(planner, pass_cost=12, trunk_pass_tokens=504)
+    return own if runtime.has_own_kernels else planner
+
+
+def computed_by(files: ModelFiles, runtime: Runtime) -> str:
+    """All that a saved trunk depends on, beside its tokens."""
+    hashes = sha256_of(files.model), files.projector_sha256()
+    return ascii([*hashes, runtime.device, runtime.kernel, runtime.llama_cpp_python, __version__])

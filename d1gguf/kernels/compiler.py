@@ -22,10 +22,15 @@ def _kernels(target: Target) -> dict[str, Any]:
     os.environ.update(NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=target.feature_flags)
     from .source.attention import attention_kernel
     from .source.product import product_kernel
+    from .source.small import convolution_kernel, norm_kernel
     from .source.unpack import WEIGHT_TYPES
 
     products = {f"product_{kind}": product_kernel(t) for kind, t in WEIGHT_TYPES.items()}
-    return {**products, "attention": attention_kernel}
+    return products | {
+        "attention": attention_kernel,
+        "norm": norm_kernel,
+        "convolution": convolution_kernel,
+    }
 
 
 def _entry_point(kernel: Any) -> Any:

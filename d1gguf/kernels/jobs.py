@@ -81,3 +81,40 @@ class Attention(NamedTuple):
     def scratch_bytes(self) -> tuple[int, int]:
         rows = 2 * self.head_size + KEY_BLOCK + 2
         return 0, 4 * (rows * QUERY_LANES + 2 * KEY_BLOCK * self.head_size)
+
+
+class Norm(NamedTuple):
+    """Each of some contiguous rows over its root mean square, times `weights`. May be in place."""
+
+    inputs: int
+    weights: int
+    out: int
+    rows: int
+    columns: int
+    epsilon_bits: int
+    shared: int = 0
+    private: int = 0
+    private_stride: int = 0
+
+    def scratch_bytes(self) -> tuple[int, int]:
+        return 0, 4 * ROW_MULTIPLE
+
+
+class Convolution(NamedTuple):
+    """(slices, channels, 2 + tokens) with weights (channels, 3), to (slices, tokens, channels)."""
+
+    inputs: int
+    weights: int
+    out: int
+    slices: int
+    channels: int
+    tokens: int
+    shared: int = 0
+    private: int = 0
+    private_stride: int = 0
+
+    def scratch_bytes(self) -> tuple[int, int]:
+        return 0, 3 * 4 * ROW_MULTIPLE
+
+
+Job = Product | Attention | Norm | Convolution

@@ -58,10 +58,14 @@ def load_kernels(target: Target) -> "Kernels":
     name = object_name(target)
     if code := read_object(INSTALLED / name):
         return Kernels(target, code)
+    folder = user_folder()
+    return Kernels(target, read_object(folder / name) or build_object(target, folder))
+
+
+def user_folder() -> Path:
     from platformdirs import user_cache_path
 
-    folder = user_cache_path("d1gguf", appauthor=False) / "kernels"
-    return Kernels(target, read_object(folder / name) or build_object(target, folder))
+    return user_cache_path("d1gguf", appauthor=False) / "kernels"
 
 
 def build_object(target: Target, folder: Path) -> bytes:

@@ -1,16 +1,12 @@
 """The scratch memory that a job's threads work in."""
 
-from typing import TypeVar
-
 import numpy as np
 
-from .jobs import PANEL_ROWS, SHARED_HEADER_BYTES, Attention, Product
+from .jobs import PANEL_ROWS, SHARED_HEADER_BYTES, Job, Product
 
 _PAGE = 4096
 _TASKS_A_THREAD = 4  # with fewer, the last to finish keeps the others waiting
 _LEAST_PART_TOKENS = 96  # each part unpacks its weights again
-
-J = TypeVar("J", Product, Attention)
 
 
 class Workspace:
@@ -21,7 +17,7 @@ class Workspace:
         self._buffers: list[np.ndarray] = []
         self._start = self._size = 0
 
-    def fitted(self, job: J) -> J:
+    def fitted(self, job: Job) -> Job:
         """The job with its scratch memory, which stays valid until `release`."""
         shared, private = (_whole_pages(SHARED_HEADER_BYTES + n) for n in job.scratch_bytes())
         if (size := shared + self._threads * private) > self._size:

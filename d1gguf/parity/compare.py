@@ -36,6 +36,7 @@ def run_parity(
     mmproj: models.NameOrPath | None = None,
     device: Device = "auto",
     threads: int | None = None,
+    kernel: str = "auto",
     reference: models.NameOrPath | None = None,
     record: models.NameOrPath | None = None,
     float32: bool = False,
@@ -71,7 +72,9 @@ def run_parity(
             item.require_torch()
         runs = []
         for name in names:  # before the slow reference, so that a case past a limit fails early
-            with D1.load(name, mmproj=mmproj, device=device, threads=threads) as engine:
+            with D1.load(
+                name, mmproj=mmproj, device=device, threads=threads, kernel=kernel
+            ) as engine:
                 runs.append((_describe(engine), run_engine(engine, loaded)))
         for item in records:
             item.finish(checkpoint, device)

@@ -21,7 +21,6 @@ from .steps import (
 )
 from .tree import Node, Prompts, build_forest
 
-KERNEL_TOKENS = 256  # the tiled kernel reads the weights once for this many tokens
 TOP_LAYERS_SHARE = 0.07  # of a token's cost; rows between two slices' tails cannot skip them
 LEAVES_A_PACK = 12  # typically
 # Short packs wait for others to share a pass with. Their sequences, and the ancestors held for
@@ -38,6 +37,8 @@ class CpuPlanner:
     """How many closing tokens of a prompt need the layers above the last attention layer."""
     pass_cost: int = 17
     """What one more pass costs, in tokens."""
+    trunk_pass_tokens: int = 256
+    """How many tokens llama.cpp's tiled kernel takes for one reading of the weights."""
 
     def plan(self, requests: Sequence[Prompts]) -> Plan:
         planner = _PlanWriter(self)
@@ -82,9 +83,10 @@ class _PlanWriter:
     def _add_node(self, node: Node, sequence: int, start: int) -> list[Node]:
         """Evaluate the node and the subtrees that fit a pass. Returns the other subtrees."""
         conv_lookback = self._settings.conv_lookback
+        stride = min(self._settings.trunk_pass_tokens, MAX_PASS_TOKENS - 2 * conv_lookback)
         stem_end = node.end - self._tail if node.readers else node.end
-        while stem_end - start > KERNEL_TOKENS + conv_lookback:
-            start = self._advance(node, sequence, start, start + KERNEL_TOKENS)
+        while stem_end - start > stride + conv_lookback:
+            start = self._advance(node, sequence, start, start + stride)
         if 0 < stem_end - start < conv_lookback:  # too short to echo
             start = self._advance(node, sequence, start, stem_end)
         packs, deferred = self._fill(node, node.tokens(start, stem_end), stem_end)

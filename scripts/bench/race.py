@@ -24,7 +24,7 @@ from d1gguf.diagnostics.workloads import SHAPES, Call, Workloads
 from d1gguf.request.document import parse_request
 
 from ..llama_source import build_server
-from ..servers import D1GGUF_SERVE, LLAMA_SERVER, Server, serving
+from ..servers import D1GGUF_SERVE, Server, serving
 from .twin import make_twin
 
 TUNED = "--no-repack -np 64 -kvu -c 32768 --cache-ram 1024"
@@ -96,20 +96,22 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--pytorch", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--tuned", default=TUNED, help="llama-server's best flags")
+    parser.add_argument("--kernel", default="auto", help="d1gguf's")
+    parser.add_argument("--server", type=Path, help="another build of llama-server")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
-    build_server()
+    rival = [str(options.server or build_server())]
     model, projector = make_twin()
     random.seed(options.seed)
     commands = {
-        "default": LLAMA_SERVER,
-        "tuned": [*LLAMA_SERVER, *options.tuned.split()],
-        "d1gguf serve": D1GGUF_SERVE,
+        "default": rival,
+        "tuned": [*rival, *options.tuned.split()],
+        "d1gguf serve": [*D1GGUF_SERVE, "--kernel", options.kernel],
     }
     [processor, *_] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [""]
     results: dict[str, Any] = {"seed": options.seed, "tuned": options.tuned, "workloads": {}}
-    with D1.load(model, mmproj=projector) as engine:
+    with D1.load(model, mmproj=projector, kernel=options.kernel) as engine:
         results["machine"] = f"{processor}, {os.cpu_count()} cores; {engine.runtime}"
         workloads = Workloads(lambda text: len(engine.tokenize(text)), options.seed)
         # llama-server loads a projector whether or not it is used, so text races go without.

@@ -1,8 +1,9 @@
 """Write the twin: d1-3B's shape and Q4_K_M mix with random weights, for speed and memory only.
 
-Run: python -m scripts.bench.twin    (2.5 GB, in the development cache; its answers mean nothing)
+Run: python -m scripts.bench.twin [Q8_0|BF16]   (into the development cache)
 """
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from d1gguf.models import DEMO_FOLDER
 
 from ..llama_source import CACHE, source_tree
 
-MODEL, PROJECTOR = CACHE / "twin-Q4_K_M.gguf", CACHE / "mmproj-twin-BF16.gguf"
+PROJECTOR = CACHE / "mmproj-twin-BF16.gguf"
 LAYERS, ATTENTION = 30, (2, 5, 9, 13, 17, 21, 24, 27)
 WIDTH, FEED_FORWARD, HEADS, KV_HEADS = 2048, 10752, 32, 8
 VOCABULARY, BPE_TOKENS = 128_000, 124_893
@@ -79,12 +80,14 @@ def random_data(name: str, shape: tuple[int, ...], kind: Kind) -> Any:
             return np.ones(shape, np.float32)
         spread = 0.5 if "shortconv" in name else 0.02
         return gguf.quantize(rng.standard_normal(shape, np.float32) * spread, kind)
-    size = gguf.GGML_QUANT_SIZES[kind][1]
-    blocks = rng.integers(0, 256, (shape[0], shape[1] // 256, size), np.uint8)
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = rng.integers(0, 256, (shape[0], shape[1] // weights, size), np.uint8)
     # Fixed scales that centre the weights on zero with a spread near 0.02.
     if kind == Kind.Q4_K:
         blocks[..., :4] = np.array([1 / 8192, 7.5 / 8192], np.float16).view(np.uint8)
         blocks[..., 4:16] = [0xA0] * 8 + [0] * 4
+    elif kind == Kind.Q8_0:
+        blocks[..., :2] = np.array([1 / 4096], np.float16).view(np.uint8)
     else:
         blocks[..., -2:] = np.array([1 / 65536], np.float16).view(np.uint8)
     return blocks.reshape(shape[0], -1)
@@ -139,8 +142,9 @@ def _write(template: gguf.GGUFReader, path: Path, changes: Any, tensors: Iterato
     write_like(template, path, names | changes, data)
 
 
-def make_twin() -> tuple[Path, Path]:
-    if not MODEL.exists():
+def make_twin(mix: str = "Q4_K_M") -> tuple[Path, Path]:
+    model = CACHE / f"twin-{mix}.gguf"
+    if not model.exists():
         demo = gguf.GGUFReader(DEMO_FOLDER / "demo-Q4_K_M.gguf")
         shape = {
             "lfm2.block_count": LAYERS,
@@ -150,7 +154,12 @@ def make_twin() -> tuple[Path, Path]:
             "lfm2.attention.head_count_kv": [KV_HEADS * (i in ATTENTION) for i in range(LAYERS)],
             "lfm2.vocab_size": VOCABULARY,
         }
-        _write(demo, MODEL, shape | vocabulary(demo), text_tensors())
+        shape["general.file_type"] = gguf.LlamaFileType[f"MOSTLY_{mix}"]
+        tensors = (
+            (name, size, kind if mix == "Q4_K_M" or kind == Kind.F32 else Kind[mix])
+            for name, size, kind in text_tensors()
+        )
+        _write(demo, model, shape | vocabulary(demo), tensors)
     if not PROJECTOR.exists():
         shape = {
             "clip.vision.projection_dim": WIDTH,
@@ -161,8 +170,8 @@ def make_twin() -> tuple[Path, Path]:
         }
         demo = gguf.GGUFReader(DEMO_FOLDER / "mmproj-demo-BF16.gguf")
         _write(demo, PROJECTOR, shape, vision_tensors())
-    return MODEL, PROJECTOR
+    return model, PROJECTOR
 
 
 if __name__ == "__main__":
-    print(*make_twin(), sep="\n")
+    print(*make_twin(*sys.argv[1:]), sep="\n")

@@ -44,9 +44,9 @@ def convert(checkpoint: Path, model: Path, projector: Path, precision: str) -> N
             runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
-def quantize(source: Path, target: Path) -> None:
+def quantize(source: Path, target: Path, mix: str = "Q4_K_M") -> None:
     settings = llama_cpp.llama_model_quantize_default_params()
-    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{mix}")
     if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.pointer(settings)):
         raise SystemExit(f"could not quantize {source}")
 

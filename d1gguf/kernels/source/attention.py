@@ -102,7 +102,7 @@ def _visibility(job: Attention, mask: int, first_token: int, last_token: int) ->
 def _cell(job: Attention, listed: int, column: int) -> int:
     """A column's offset in the keys and values. One that is only padding gets any real cell's."""
     column = min(column, job.columns - 1)
-    return (max(read(listed + 4 * column, int32), 0) if listed else column) * job.cell_stride  # type: ignore[no-any-return]
+    return (max(read(listed + 4 * column, int32), 0) if listed else column) * job.cell_stride
 
 
 @function

@@ -175,6 +175,11 @@ def rounded(emit: Emitter, floats: Lanes) -> Lanes:
     )
 
 
+@instruction(float32)
+def square_root(emit: Emitter, value: Any) -> Any:
+    return emit.call("sqrt.f32", emit.result, value)
+
+
 _HALVES = ir.VectorType(ir.HalfType(), LANES)
 
 
