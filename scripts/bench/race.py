@@ -30,7 +30,7 @@ from .twin import make_twin
 TUNED = "--no-repack -np 64 -kvu -c 32768 --cache-ram 1024"
 QUICK_WORKLOADS = ("one", "three")  # too brief to judge from one run, so they get several
 QUICK_RUNS = 6
-PYTORCH = "PyTorch BF16"
+PYTORCH, API = "PyTorch BF16", "d1gguf API"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--pytorch", nargs="*", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--without", nargs="*", default=[], choices=["default", API, PYTORCH])
     parser.add_argument("--tuned", default=TUNED, help="llama-server's best flags")
     parser.add_argument("--kernel", default="auto", help="d1gguf's")
     parser.add_argument("--server", type=Path, help="another build of llama-server")
@@ -109,6 +109,7 @@ def main() -> None:
         "tuned": [*rival, *options.tuned.split()],
         "d1gguf serve": [*D1GGUF_SERVE, "--kernel", options.kernel],
     }
+    commands = {name: line for name, line in commands.items() if name not in options.without}
     [processor, *_] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [""]
     results: dict[str, Any] = {"seed": options.seed, "tuned": options.tuned, "workloads": {}}
     with D1.load(model, mmproj=projector, kernel=options.kernel) as engine:
@@ -120,13 +121,14 @@ def main() -> None:
                 continue
             flags = ["-m", model, *(["--mmproj", projector] if pictures else [])]
             with _servers(commands, *flags) as contenders:
-                contenders["d1gguf API"] = Contender(engine.system_one_batch)
+                if API not in options.without:
+                    contenders[API] = Contender(engine.system_one_batch)
                 for [call] in (workloads.calls(n) for n in ("one", "image" if pictures else "one")):
                     for contender in contenders.values():
                         contender.send(call)  # warm up
                 for name in names:
                     extra = (
-                        {PYTORCH: _pytorch(engine, workloads)} if name in options.pytorch else {}
+                        {} if PYTORCH in options.without else {PYTORCH: _pytorch(engine, workloads)}
                     )
                     runs = _race(name, contenders | extra, workloads, options.rounds)
                     results["workloads"][name] = runs

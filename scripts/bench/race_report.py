@@ -13,8 +13,11 @@ from matplotlib.figure import Figure
 
 from d1gguf.display.blocks import Table, markdown
 
-OURS, RIVALS = "d1gguf serve", ("default", "tuned")
-TIMED = (*RIVALS, "PyTorch BF16", OURS, "d1gguf API")
+OURS, API, RIVALS = "d1gguf serve", "d1gguf API", ("default", "tuned")
+
+
+def raced(workloads: dict[str, Any], *names: str) -> list[str]:
+    return [name for name in names if all(name in runs for runs in workloads.values())]
 
 
 def seconds(runs: dict[str, Any], name: str) -> float:
@@ -28,12 +31,12 @@ def speedups(workloads: dict[str, Any], rival: str, ours: str = OURS) -> list[fl
 
 
 def tables(workloads: dict[str, Any]) -> list[Table]:
+    rivals, timed = raced(workloads, *RIVALS), raced(workloads, *RIVALS, "PyTorch BF16", OURS, API)
     times = [
-        [name, *(f"{seconds(runs, who):.2f}" if who in runs else "-" for who in TIMED)]
-        for name, runs in workloads.items()
+        [name, *(f"{seconds(runs, who):.2f}" for who in timed)] for name, runs in workloads.items()
     ]
-    times.append(["geometric mean", *[""] * len(TIMED)])
-    for rival in RIVALS:
+    times.append(["geometric mean", *[""] * len(timed)])
+    for rival in rivals:
         for row, ratio in zip(times, speedups(workloads, rival), strict=True):
             row.append(f"{ratio:.2f}")
     memory = [
@@ -44,10 +47,10 @@ def tables(workloads: dict[str, Any]) -> list[Table]:
                 for runs in workloads.values()
             ),
         ]
-        for who in (*RIVALS, OURS)
+        for who in (*rivals, OURS)
     ]
     return [
-        Table(["seconds", *TIMED, *(f"speed-up on {rival}" for rival in RIVALS)], times),
+        Table(["seconds", *timed, *(f"speed-up on {rival}" for rival in rivals)], times),
         Table(["peak GB", *workloads], memory),
     ]
 
@@ -56,7 +59,7 @@ def draw(workloads: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(8, 3.2), dpi=110, layout="constrained")
     axes = figure.subplots()
     names = [*workloads, "geometric\nmean"]
-    for offset, rival in zip((-0.2, 0.2), RIVALS, strict=True):
+    for offset, rival in zip((-0.2, 0.2), raced(workloads, *RIVALS), strict=False):
         places = [index + offset for index in range(len(names))]
         bars = axes.bar(places, speedups(workloads, rival), 0.4, label=f"{rival} llama-server")
         axes.bar_label(bars, fmt="%.2f", fontsize=8)
@@ -72,6 +75,4 @@ if __name__ == "__main__":
     source = Path(sys.argv[1])
     results = json.loads(source.read_text())
     print(markdown(tables(results["workloads"])))
-    for rival in RIVALS:
-        print(f"Python API on {rival}: {speedups(results['workloads'], rival, TIMED[-1])[-1]:.2f}")
     draw(results["workloads"], source.with_suffix(".png"))
