@@ -250,7 +250,7 @@ def test_a_passing_shortage_stops_the_run_and_spoils_no_row(run, job, monkeypatc
 
 
 def test_rows_with_nothing_to_decide_are_errors_to_review(run, job):
-    blanks = [{"state": blank, "questions": None} for blank in ("", None, "  ", "#N/A", "#REF!")]
+    blanks = [{"state": blank, "questions": None} for blank in ("", None, "  ", "#N/A", {"a": ["#REF!"]})]
     write_lines(Path("in.jsonl"), [*blanks, {"state": REFUND, "questions": None}])
     result = run(*job, "-o", "out.csv", "--min-probability", 0.1)
     assert "rows 6, errors 5, to review 5" in result.err
@@ -262,6 +262,7 @@ def test_a_folder_loses_no_file_and_keeps_natural_order(run, job):
     for name in ("f/1.txt", "f/10.txt", "f/2.txt", "f/out.jsonl.notes.txt", "elsewhere/a.txt"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(name)
+    Path("f/old.csv.job.json").write_text('{"format": "d1gguf-batch"}')
     for link, target in {
         "f/linked": "../elsewhere",
         "f/loop": ".",

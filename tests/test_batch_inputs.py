@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from d1gguf import InvalidRequest
 from d1gguf.files.requests import read_questions
+from d1gguf.files.columns import holds_labels
 from d1gguf.files.rows import RowSource
 from d1gguf.files.tables.header import Layout
 from d1gguf.request.document import state_text
@@ -261,3 +262,27 @@ def test_the_one_sheet_with_the_column_is_read_and_its_errors_are_blank(tmp_path
     book.save(path := tmp_path / "in.xlsx")
     (_, first), (_, second) = read(path, state_columns=["text"])
     assert first == "late" and "no text" in second
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        *((name, True) for name in ("true_label", "expectedTeam", "team_gt", "Actual team", "y_true")),
+        *((name, False) for name in ("answer", "text", "shipping label", "expected delivery", "team size")),
+    ],
+)
+def test_which_columns_hold_labels(column, labels):
+    assert holds_labels(column, ("team",)) == labels
+
+
+@pytest.mark.parametrize(("name", "title"), [("in.tsv", "Export\n"), ("in.csv", "")])
+def test_a_stray_quotation_mark_swallows_no_rows(tmp_path, name, title):
+    cells = ['"Refund me', "crash", 'a screen of 15"', "late"]
+    content = title + "id\ttext\n" + "".join(f"{n}\t{cell}\n" for n, cell in enumerate(cells))
+    assert [state for _, state in read(saved(tmp_path, content, name), ["text"])] == cells
+
+
+def test_only_a_pictures_bytes_are_taken_for_one(tmp_path):
+    path = tmp_path / "in.parquet"
+    parquet.write_table(pyarrow.table({"blob": [b"\1" * 16, encoded(noise((9, 9)))]}), path)
+    assert ["--image-column" in state for _, state in read(path)] == [False, True]

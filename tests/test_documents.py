@@ -1,6 +1,7 @@
 """One document gives one answer everywhere, and what it holds is seen or refused by name."""
 
 import json
+import textwrap
 
 import numpy as np
 import pytest
@@ -37,6 +38,14 @@ WITH_A_PICTURE = {
     "source": ({"state": {"content": [{"type": "image", "source": SOURCE}]}}, {"content": []}),
     "in a message": ({"state": [{"images": [BASE64]}]}, [{"images": ["[picture 1]"]}]),
     "in prose": ({"state": f"See ![]({URL})."}, "See ![]([picture 1])."),
+    "wrapped": ({"state": f"See\n{textwrap.fill(BASE64, 76)} now"}, "See\n[picture 1] now"),
+    "any type": ({"state": [f"data:text/plain;base64,{BASE64}", 1]}, ["[picture 1]", 1]),
+    "URL-safe": ({"state": {"a": BASE64.translate({43: "-", 47: "_"})}}, {"a": "[picture 1]"}),
+    "captioned": (
+        {"state": [{"type": "image_url", "image_url": URL, "caption": "late"}]},
+        [{"type": "image_url", "image_url": "[picture 1]", "caption": "late"}],
+    ),
+    "PPM": ({"state": "a", "images": [as_base64(encoded(noise((64, 64)), "PPM"))]}, "a"),
     "the state itself": ({"state": URL}, None),
 }
 
@@ -78,6 +87,8 @@ def test_an_opaque_name_never_reaches_the_prompt(name):
     [
         'My src="data:image/png;base64,iVBORw0KGgo..." does not show.',
         {"files": [{"type": "image", "url": "cat.png"}]},
+        {"content": [{"type": "document", "source": {"type": "text", "data": "Refund me"}}]},
+        f'<img src="data:image/svg+xml;base64,{as_base64(b"<svg>" * 40)}">',
         {"token": "QWxhZGRpbjpvcGVuIHNlc2FtZQ" * 4},
     ],
 )
@@ -91,6 +102,11 @@ REFUSED = {
     "audio": {"audio": [WAV]},
     "videos": {"videos": ["clip.mp4"]},
     "attachments": {"attachments": [{"data": BASE64}]},
+    "image_path": {"image_path": "shape.png"},
+    "no path opened": {"state": [{"role": "user", "images": ["shape.png"]}]},
+    "type image": {"state": [{"type": "image", "source": {"type": "url", "url": "https://a.test"}}]},
+    "at most 256": {"assets": {"a" * 257: ASSET}},
+    "questions.q.task": {"questions": {"q": {"type": "choice", "task": ["どれ"], "criteria": ["a"]}}},
     "audio/wav": {"state": {"call": WAV}},
     "input_audio": {"state": {"content": [{"type": "input_audio", "input_audio": {}}]}},
     "no link is fetched": {"state": {"content": [{"type": "image", "url": "https://a.test/b"}]}},
@@ -142,3 +158,12 @@ def test_wide_pictures_are_scaled(kind, white):
 def test_pictures_of_no_known_range_are_refused(values):
     with pytest.raises(InvalidRequest, match="scale it to 8 or 16 bits"):
         next(load_pictures([encoded(Image.fromarray(values), "TIFF")]))
+
+
+def test_a_choice_among_assets_keeps_the_clients_labels():
+    asked = {"q": {"criteria": ["Qw7RtY2u", "Zx9KpL3m", "neither"]}}
+    document = {"state": "Order 10023456", "assets": dict.fromkeys(["Zx9KpL3m", "Qw7RtY2u", "10023"], ASSET)}
+    request = read_request(document, questions=asked)
+    assert request.state == "Order 10023456"
+    shown = {"Qw7RtY2u": "[picture 2]", "Zx9KpL3m": "[picture 3]", "neither": None}
+    assert request.questions["q"].criteria == shown

@@ -10,8 +10,9 @@ from typing import Any
 from ..errors import InvalidRequest
 from .tables.header import column_key
 
-_LABEL_WORDS = {"expected", "label", "labels", "gold", "truth"}
-_WORDS_BESIDE_A_QUESTION = _LABEL_WORDS | {"answer", "true", "correct", "target", "ground"}
+_LABEL_WORDS = {"expected", "label", "labels", "gold", "truth", "gt"}
+_QUALIFIERS = {"answer", "true", "correct", "actual", "target", "ground", "human"}
+_FILLERS = {"text", "name", "id", "y"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?)")
 
 
@@ -25,24 +26,24 @@ def require_column(name: str, keys: Iterable[str], where: object) -> str:
 def holds_labels(column: str, questions: tuple[str, ...]) -> bool:
     """Whether a column's name says that it holds answers, a person's or an earlier run's."""
     key, words = column_key(column), _words(column)
-    if key.startswith("d1.") or (words and words - {"ground"} <= _LABEL_WORDS and key != "ground"):
-        return True
-    return any(
-        key.startswith(column_key(name) + ".")
-        or (words and _words(name) <= words and words - _words(name) <= _WORDS_BESIDE_A_QUESTION)
+    marked = words & _LABEL_WORDS or (len(words) > 1 and words & {"true", "correct"})
+    rest = words - _QUALIFIERS - _LABEL_WORDS - (_FILLERS if marked else set())
+    return bool(key.startswith("d1.") or (marked and not rest)) or any(
+        key == column_key(name) or key.startswith(column_key(name) + ".") or (rest and rest == _words(name))
         for name in questions
-        if _words(name)
     )
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", name.lower()))
+    return set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def is_blank(cell: Any) -> bool:
     """A spreadsheet's #N/A says no more than an empty cell."""
     if isinstance(cell, str):
         return not cell.strip() or bool(_SPREADSHEET_ERROR.fullmatch(cell.strip()))
+    if isinstance(cell, dict | list):
+        return all(map(is_blank, cell.values() if isinstance(cell, dict) else cell))
     return cell is None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InvalidRequest
@@ -31,13 +32,21 @@ def list_folder(
             continue
         if path.is_dir():
             subfolders.append(path)
-        else:
+        elif not _is_manifest(path):
             yield (
                 path,
                 None if path.is_file() else InvalidRequest("it is a broken link, or no file"),
             )
     for path in subfolders:
         yield from list_folder(path, skipped, [*above, real])
+
+
+def _is_manifest(path: Path) -> bool:
+    """What an earlier batch left beside its output."""
+    if path.name.endswith(".job.json") and path.is_file():
+        with suppress(OSError), path.open("rb") as stream:
+            return b"d1gguf-batch" in stream.read(64)
+    return False
 
 
 def _natural(name: str) -> list[str | int]:

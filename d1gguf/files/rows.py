@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from base64 import b64encode
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,10 @@ from typing import Any
 from ..display.notices import say_once
 from ..errors import InvalidRequest, naming
 from ..request import document, pictures
+from ..request.attachments import is_media
 from ..request.questions import CheckedQuestions
 from ..request.schema import Request
-from ..request.values import MAX_DOCUMENT_CHARACTERS, check_content
+from ..request.values import MAX_DOCUMENT_CHARACTERS, check_content, fold_keys
 from .columns import holds_labels, id_of, is_blank, plain, require_column
 from .folder import Entry, list_folder
 from .requests import read_state
@@ -100,6 +102,7 @@ class RowSource:
         wanted = [*self.state_columns, *self.image_columns]
         table = read_table(self.path, self.format, wanted, self.layout)
         keys = [column_key(name) for name in table.header]
+        spelled = dict(zip(keys, table.header, strict=True))
         for name in wanted:
             require_column(name, keys, self.path)
         for number, cells in enumerate(table.rows, 1):
@@ -115,7 +118,8 @@ class RowSource:
                 problem += f"; left over: {', '.join(cells[len(keys) :])}"
                 yield Row(id_of(record, number), kept, InvalidRequest(problem))
             else:
-                row = self._row(id_of(record, number), kept, partial(self._from_columns, record))
+                request = partial(self._from_columns, record, spelled)
+                row = self._row(id_of(record, number), kept, request)
                 yield replace(row, original=getattr(cells, "original", None))
 
     def _line_row(self, number: int, line_number: int, line: str) -> Row:
@@ -134,7 +138,7 @@ class RowSource:
         keys = set(map(column_key, record))
         only_pictures = keys & set(document.PICTURE_FIELDS) and keys <= _REQUEST_FIELDS
         if self.state_columns or self.image_columns or not ("state" in keys or only_pictures):
-            return self._row(id_of(record, number), record, partial(self._from_columns, record))
+            return self._row(id_of(record, number), record, partial(self._from_columns, record, {}))
         if others := sorted(keys - _REQUEST_FIELDS)[:1]:
             say_once(
                 f"A line with `state` is a request, so the model does not see {others[0][:80]!r}. "
@@ -149,11 +153,12 @@ class RowSource:
             raise InvalidRequest(_NO_QUESTIONS)
         request = document.read_request(record, folder=self.folder, questions=self.questions)
         # With questions of its own, a line is a whole request, which may well have no state.
-        if not (own or request.images) and is_blank(request.state):
+        if not (own or request.images) and is_blank(fold_keys(record).get("state")):
             raise InvalidRequest(_NOTHING)
         return request
 
-    def _from_columns(self, record: dict[str, Any]) -> Request:
+    def _from_columns(self, record: dict[str, Any], spelled: Mapping[str, str]) -> Request:
+        """`spelled` has the columns' names as the file has them, where those differ."""
         names = {column_key(name): name for name in record}
         chosen, shown = (
             [names[require_column(name, names, "the row")] for name in wanted]
@@ -161,9 +166,9 @@ class RowSource:
         )
         images = [self._picture(cell) for name in shown for cell in _items(record[name]) if cell]
         others = [name for name in record if name not in (names.get("id"), *shown)]
-        columns = chosen or [name for name in others if self._is_state(name, record[name])]
+        columns = chosen or [n for n in others if self._is_state(spelled.get(n, n), record[n])]
         state: Any = {name: plain(record[name]) for name in columns}
-        if all(map(is_blank, state.values())):
+        if is_blank(state):
             state = None
         elif len(chosen) == 1:
             state = state[chosen[0]]
@@ -183,7 +188,7 @@ class RowSource:
 
     def _is_picture(self, cell: Any) -> bool:
         if isinstance(cell := _unwrapped(cell), bytes):
-            return True
+            return is_media(b64encode(cell[:60]).decode())
         named = isinstance(cell, str) and cell.lower().endswith(pictures.SUFFIXES)
         return named and os.path.isfile(self.folder / cell)  # noqa: PTH113 (it never raises)
 

@@ -2,11 +2,11 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidRequest
-from .values import Location
+from .values import Location, texts_in
 
 _PICTURE_NAMES = {"image", "picture", "photo", "asset", "image_url", "input_image"}
 _OTHER_MEDIA_NAMES = {"audio", "video", "input_audio", "input_video", "audio_url", "video_url"}
@@ -14,17 +14,24 @@ _OTHER_MEDIA_NAMES = {"audio", "video", "input_audio", "input_video", "audio_url
 _ALWAYS_PARTS = {name for name in _PICTURE_NAMES | _OTHER_MEDIA_NAMES if "_" in name}
 _MESSAGE_PARTS = {"image", "audio", "video", "file", "input_file", "document"}
 _MESSAGE_KEYS = ("content", "parts")
+_PART_HOLDERS = {"source", "url", "data", "file_id", "file_data", *_ALWAYS_PARTS, *_MESSAGE_PARTS}
+_PART_SETTINGS = {"type", "detail", "mediaType", "mimeType", "mime_type", "filename", "cache_control"}
+_NO_LINKS = "a picture must be base64 or a data URL; no link is fetched and no path opened"
 
-_DATA_URL = r"data:(?:(?:image|audio|video)/[\w.+-]{1,40}|application/pdf)[\w;=-]{0,80};base64,"
-# How PNG, JPEG, GIF, RIFF (WebP, WAV), TIFF, BMP, AVIF or MP4, and PDF begin in base64.
-_SIGNATURES = r"iVBORw0KGg|/9j/|R0lGOD|UklGR|SUkqA|TU0AK|Qk[\w+/]{5}AAAAA|AAAA\w{2}Z0eXB|JVBERi0"
-_ALL_MEDIA = re.compile(
-    rf"\s*(?:{_DATA_URL}|(?=[\w+/]{{48}})(?:{_SIGNATURES}))[A-Za-z0-9+/\r\n]+={{0,2}}\s?", re.A
+# How PNG, JPEG, GIF, RIFF (WebP, WAV), TIFF and PDF begin in base64; then BMP, PPM and AVIF or MP4.
+_SIGNATURES = r"iVBORw0KGg|/9j/[247]|_9j_[247]|R0lGOD|UklGR|SUkqA|TU0AK|JVBERi0"
+_WEAK_SIGNATURES = r"Qk[\w+/]{5}AAAAA|UD[UY][Kg]|AAAA\w{2}Z0eXB"
+_START = (
+    r"data:(?:image/(?!svg)|audio/|video/)[^,\s]{0,100};base64,"
+    rf"|data:[^,\s]{{0,100}};base64,(?:{_SIGNATURES})|{_SIGNATURES}"
 )
-# In prose, one that is shorter than any picture is only being talked about.
-_MEDIA_IN_PROSE = re.compile(rf"{_DATA_URL}[A-Za-z0-9+/]{{88,}}={{0,2}}", re.A)
-_WORD = r"(?![b-df-hj-np-tv-z]{4})(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})\d{0,2}|\d{1,4}"
-_WORDS = re.compile(rf"(?:(?:{_WORD})(?:[ ._-]|$))+")
+_DIGIT = r"[\w+/-]"
+_ALL_MEDIA = re.compile(
+    rf"\s*(?=data:|{_DIGIT}{{48}})(?:{_START}|{_WEAK_SIGNATURES})[\w+/\r\n-]+={{0,2}}\s?", re.A
+)
+# In prose, one that is shorter than any picture is only being talked about. It may be wrapped.
+_WRAPPED = rf"{_DIGIT}{{20,}}(?:\r?\n{_DIGIT}{{60,}})+(?:\r?\n(?:{_DIGIT}{{4}})*(?:{_DIGIT}{{2,3}}(?==))?)?"
+_MEDIA_IN_PROSE = re.compile(rf"(?:{_START})(?:{_WRAPPED}|{_DIGIT}{{76,}})={{0,2}}", re.A)
 
 
 def names_media(field: str) -> bool:
@@ -36,11 +43,15 @@ def is_media(text: str) -> bool:
     return bool(_ALL_MEDIA.fullmatch(text))
 
 
+def mention(number: int) -> str:
+    return f"[picture {number}]"
+
+
 def decode_picture(text: Any, where: Location) -> bytes:
     """The bytes of a data URL or of bare base64."""
     try:
         header, _, data = text.strip().rpartition(";base64,")
-        picture = b64decode("".join(data.split()), validate=True)
+        picture = b64decode("".join(data.split()), "-_", validate=True)
     except (AttributeError, TypeError, ValueError):
         raise InvalidRequest("expected a picture as base64 or a base64 data URL", where) from None
     if header.startswith(("data:audio", "data:video", "data:application/pdf")):
@@ -52,18 +63,9 @@ def refuse_media(fields: Mapping[Any, Any], where: Location) -> None:
     """For fields that have no place for a picture: one there would never be seen."""
     for name, value in fields.items():
         named = names_media(str(name)) and value not in (None, "", [], {}, False)
-        if named or any(is_media(t) or _MEDIA_IN_PROSE.search(t) for t in _texts(value)):
+        if named or any(is_media(t) or _MEDIA_IN_PROSE.search(t) for t in texts_in(value)):
             reason = "d1 reads text and pictures only, and pictures go in a list named `images`"
             raise InvalidRequest(reason, [*where, name])
-
-
-def _texts(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        if isinstance(item := pending.pop(), str):
-            yield item
-        elif isinstance(item, Mapping | list | tuple):
-            pending += item.values() if isinstance(item, Mapping) else item
 
 
 def lift_pictures(state: Any, earlier: int) -> tuple[Any, list[bytes]]:
@@ -75,18 +77,21 @@ def lift_pictures(state: Any, earlier: int) -> tuple[Any, list[bytes]]:
 
     def take(text: str) -> str:
         pictures.append(decode_picture(text, ["state"]))
-        return _mention(earlier + len(pictures))
+        return mention(earlier + len(pictures))
 
     def lifted(value: Any, key: Any = None) -> Any:
         if isinstance(value, str):
             return take(value) if is_media(value) else _MEDIA_IN_PROSE.sub(take_match, value)
         if isinstance(value, Mapping):
             if _is_media_part(value, key):
-                return take(_part_data(value))
+                data = _part_data(value)
+                if _is_bare_part(value, key):
+                    return take(data)
+            _refuse_links(value, key)
             return {name: lifted(item, name) for name, item in value.items()}
         if isinstance(value, list | tuple):
             items = ((item, lifted(item, key)) for item in value)
-            return [after for before, after in items if not _is_media_part(before, key)]
+            return [after for before, after in items if not _is_bare_part(before, key)]
         return value
 
     def take_match(found: re.Match[str]) -> str:
@@ -95,57 +100,36 @@ def lift_pictures(state: Any, earlier: int) -> tuple[Any, list[bytes]]:
     rest = lifted(state)
     if not pictures:
         return state, []
-    return None if rest in (_mention(earlier + 1), []) else rest, pictures
+    return None if rest in (mention(earlier + 1), []) else rest, pictures
 
 
 def _is_media_part(value: Any, key: Any) -> bool:
     if not isinstance(value, Mapping) or not isinstance(kind := value.get("type"), str):
         return False
-    if kind in _MESSAGE_PARTS:
-        holders = ("source", "url", "data", "file", "file_id", "file_data", "image_url", kind)
-        return key in _MESSAGE_KEYS and any(holder in value for holder in holders)
-    return kind in _ALWAYS_PARTS and len(value) > 1
+    source = value.get("source")
+    if kind in _MESSAGE_PARTS and isinstance(source, Mapping) and "type" in source:
+        return source["type"] not in ("text", "content")
+    in_message = kind in _MESSAGE_PARTS and key in _MESSAGE_KEYS
+    return (in_message or kind in _ALWAYS_PARTS) and not _PART_HOLDERS.isdisjoint(value)
+
+
+def _is_bare_part(value: Any, key: Any) -> bool:
+    """One with a caption or the like must stay in the state."""
+    return _is_media_part(value, key) and value.keys() <= _PART_HOLDERS | _PART_SETTINGS
+
+
+def _refuse_links(value: Mapping[Any, Any], key: Any) -> None:
+    """Ollama's messages can name picture files, and Gemini's parts can link to them."""
+    named = "role" in value and not all(map(is_media, texts_in(value.get("images"))))
+    if named or (key == "parts" and value.keys() & {"file_data", "fileData"}):
+        raise InvalidRequest(_NO_LINKS, ["state"])
 
 
 def _part_data(part: Mapping[str, Any]) -> str:
     if part["type"] in _OTHER_MEDIA_NAMES:
         raise InvalidRequest(f"d1 cannot read {part['type']} parts", ["state"])
-    found = [text for text in _texts(part) if is_media(text) or text.startswith("data:")]
+    held = [text for name in _PART_HOLDERS & part.keys() for text in texts_in(part[name])]
+    found = [text for text in held if is_media(text) or text.startswith("data:")]
     if len(found) != 1:
-        reason = f"a part of type {part['type']} must hold one picture as base64 or a data URL"
-        raise InvalidRequest(reason + "; no link is fetched", ["state"])
+        raise InvalidRequest(f"in a part of type {part['type']}, {_NO_LINKS}", ["state"])
     return found[0]
-
-
-def _mention(number: int) -> str:
-    return f"[picture {number}]"
-
-
-def place_assets(state: Any, questions: Any, names: Sequence[str]) -> tuple[Any, Any, list[str]]:
-    """The state and questions without opaque placeholders, and the names in order of mention.
-
-    Pictures precede the text, where a random name would only be noise. A name that reads as
-    words, such as `front`, stays.
-    """
-    longest_first = sorted(filter(None, names), key=len, reverse=True)
-    pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-    order: dict[str, int] = {}
-
-    def renamed(found: re.Match[str]) -> str:
-        number = order.setdefault(name := found[0], len(order) + 1)
-        return name if _WORDS.fullmatch(name) else _mention(number)
-
-    def rewritten(value: Any, keys: bool = False) -> Any:
-        if isinstance(value, str):
-            return pattern.sub(renamed, value)
-        if isinstance(value, Mapping):
-            return {rewritten(k) if keys else k: rewritten(v, keys) for k, v in value.items()}
-        return [rewritten(item, keys) for item in value] if isinstance(value, list) else value
-
-    pieces = state if isinstance(state, list) else [state]
-    only_pictures = pieces and all(
-        isinstance(piece, str) and pattern.search(piece) and not pattern.sub("", piece).strip()
-        for piece in pieces
-    )
-    state, questions = rewritten(state, keys=True), rewritten(questions)
-    return None if only_pictures else state, questions, [*dict.fromkeys([*order, *names])]

@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, SkipValidation, TypeAdapter, WithJsonSchema
 
 from ..errors import InvalidRequest
-from .attachments import decode_picture, is_media, lift_pictures, place_assets, refuse_media
+from .attachments import decode_picture, is_media, lift_pictures, refuse_media
 from .pictures import SUFFIXES
+from .placeholders import Placeholders
 from .questions import parse_questions
 from .schema import MAX_IMAGES, Question, Request
-from .values import MAX_DOCUMENT_CHARACTERS, Location, check_content, fold_keys, validated
+from .values import MAX_DOCUMENT_CHARACTERS, Location, check_content, fold_keys, texts_in, validated
 
 
 def _listed(pictures: Any) -> Any:
@@ -25,6 +26,7 @@ def _listed(pictures: Any) -> Any:
 
 
 _Picture = Annotated[Any, WithJsonSchema({"type": "string", "description": "Data URL or base64."})]
+_AssetName = Annotated[str, Field(min_length=1, max_length=256)]
 _Pictures = Annotated[list[_Picture], Field(max_length=MAX_IMAGES), BeforeValidator(_listed)]
 
 
@@ -45,7 +47,7 @@ class RequestDocument:
     questions: SkipValidation[dict[str, Question]]
     images: _Pictures = field(default_factory=list)
     files: _Pictures = field(default_factory=list)
-    assets: Annotated[dict[str, Asset], Field(max_length=MAX_IMAGES)] | None = None
+    assets: Annotated[dict[_AssetName, Asset], Field(max_length=MAX_IMAGES)] | None = None
 
 
 _DOCUMENT = TypeAdapter(RequestDocument)
@@ -72,18 +74,17 @@ def read_request(
     if not any(map(fields.get, PICTURE_FIELDS)):
         if "state" not in fields:
             raise InvalidRequest("is missing; write null if there is none", ["state"])
-        # Cases often name the file that they came from, so only a picture's name is suspect.
-        if isinstance(file := fields.get("file"), str) and file.lower().endswith(SUFFIXES):
-            raise InvalidRequest("pictures go in a list named `images`", ["file"])
+        _refuse_named_pictures(fields)
     asked = questions if fields.get("questions") is None else fields["questions"]
     given = validated(_DOCUMENT, {"state": None, **fields, "questions": asked})
     state, assets = given.state, _asset_bytes(given.assets or {}, parts or {})
-    order: list[str] = []
+    images: list[Any] = []
     if assets:
-        for name, value in (("state", state), ("questions", asked)):
-            check_content(value, [name], MAX_DOCUMENT_CHARACTERS)
-        state, asked, order = place_assets(state, asked, list(assets))
-    images: list[Any] = [assets[name] for name in order]
+        check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)
+        asked = parse_questions(asked)
+        placeholders = Placeholders(assets, state, asked)
+        state, asked = placeholders.state(state), placeholders.questions(asked)
+        images = [assets[name] for name in placeholders.in_order]
     for name, listed in (("images", given.images), ("files", given.files)):
         images += [picture_source(item, folder, [name, i]) for i, item in enumerate(listed)]
     return parse_request(state, asked, images)
@@ -125,7 +126,17 @@ def picture_source(item: Any, folder: Path | None, where: Location) -> bytes | P
 
 
 def _is_encoded(item: Any) -> bool:
-    return isinstance(item, str) and (item.startswith("data:") or is_media(item))
+    """Bare base64 of any kind is too long for a file's name, and has no extension."""
+    if not isinstance(item, str):
+        return False
+    return item.startswith("data:") or is_media(item) or (len(item) > 255 and "." not in item)
+
+
+def _refuse_named_pictures(fields: Mapping[str, Any]) -> None:
+    for name, value in fields.items():
+        suspect = any(word in name for word in ("file", "image", "picture", "photo", "attachment"))
+        if suspect and any(text.lower().endswith(SUFFIXES) for text in texts_in(value)):
+            raise InvalidRequest("pictures go in a list named `images`", [name])
 
 
 def _asset_bytes(assets: Mapping[str, Asset], parts: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -1,5 +1,6 @@
 """Questions as users write them, checked."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -9,11 +10,12 @@ from pydantic import TypeAdapter
 from ..errors import InvalidRequest
 from .attachments import refuse_media
 from .schema import Choice, Noul, Question, Score
-from .values import Location, check_content, fold_keys, validated
+from .values import Location, check_content, fold_keys, texts_in, validated
 
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     kind.type: TypeAdapter(kind) for kind in (Noul, Choice, Score)
 }
+_ID = re.compile(r"[\w.:/-]*", re.ASCII)  # any other text could be the question
 _OTHER_NAMES = {
     "type": ("kind",),
     "instructions": ("question", "prompt", "query", "text", "description"),
@@ -64,6 +66,6 @@ def _refuse_misnamed(fields: Mapping[str, Any], where: Location) -> None:
         suspects = get_close_matches(wanted, unknown, cutoff=0.75)
         suspects += [name for name in unknown if name in others]
         if wanted == "instructions":
-            suspects += [n for n in unknown if isinstance(fields[n], str) and " " in fields[n]]
+            suspects += [n for n in unknown if not all(map(_ID.fullmatch, texts_in(fields[n])))]
         if suspects:
             raise InvalidRequest(f"unknown field; did you mean `{wanted}`?", [*where, suspects[0]])

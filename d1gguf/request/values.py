@@ -1,7 +1,7 @@
 """Checks on plain values from users, whatever they stand for."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -71,3 +71,12 @@ def unique_keys(pairs: Iterable[tuple[Any, T]]) -> dict[Any, T]:
 def fold_keys(fields: Mapping[Any, T]) -> dict[str, T]:
     """Field names as the schema spells them, whatever their letter case."""
     return unique_keys((str(name).strip().lower(), value) for name, value in fields.items())
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, Mapping | list | tuple):
+            pending += item.values() if isinstance(item, Mapping) else item

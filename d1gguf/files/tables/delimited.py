@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from functools import cache
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -20,20 +19,12 @@ _NO_SEPARATOR = "\x1f"
 
 
 def read_delimited(path: Path, wanted: Sequence[str], usual: str, layout: Layout) -> TableRows:
-    def rows_split_at(separator: str) -> Generator[Cells, None, None]:
-        return _delimited_rows(path, layout, separator, quoted(separator))
-
-    @cache
-    def quoted(separator: str) -> bool:
-        if layout.quotes is not None:
-            return layout.quotes
-        is_tsv = separator == "\t" == (layout.delimiter or usual)
-        return not (is_tsv and _is_unquoted_tsv(path, layout))
+    quoted = layout.quotes is not False
 
     def fit(separator: str) -> tuple[bool, float]:
         """Whether a row names the wanted columns, and the share of rows that split alike."""
         sample: list[Cells] = []
-        with closing(rows_split_at(separator)) as rows, suppress(InvalidRequest):
+        with closing(_delimited_rows(path, layout, separator, quoted)) as rows, suppress(InvalidRequest):
             sample.extend(islice(rows, SAMPLE_ROWS))
         named = row_naming(sample, wanted)
         widths = [len(row) for row in sample[named:]]
@@ -47,22 +38,24 @@ def read_delimited(path: Path, wanted: Sequence[str], usual: str, layout: Layout
 
     # Of equal fits the first wins, so a file that nothing splits evenly is one column.
     separator = layout.delimiter or max(_NO_SEPARATOR + usual + SEPARATORS, key=fit)
-    return find_header(path, rows_split_at(separator), wanted, layout)
+    if separator == "\t" and layout.quotes is None:
+        quoted = not _is_unquoted_tsv(path, layout)
+    return find_header(path, _delimited_rows(path, layout, separator, quoted), wanted, layout)
 
 
 def _is_unquoted_tsv(path: Path, layout: Layout) -> bool:
-    """Many programs write TSV with no quoting. It shows in rows that agree and quotes that fail."""
-    if len(set(map(len, _delimited_rows(path, layout, "\t", quoted=False)))) != 1:
-        return False
+    """Many programs write TSV with no quoting. It shows in quotes that fail or swallow rows."""
+    lines: list[list[str]] = []
     try:
-        rows = _delimited_rows(path, layout, "\t", quoted=True)
-        spanning = [row for row in rows if len(row) > 1 and any("\n" in cell for cell in row)]
+        for row in _delimited_rows(path, layout, "\t", quoted=True):
+            split = [line.split("\t") for line in "\t".join(row).splitlines()]
+            if not lines and len(split) > 1 < len(row) and all(len(s) == len(row) for s in split):
+                lines = split
     except InvalidRequest:
-        return True
-    if not spanning or layout.delimiter:
+        return len(set(map(len, _delimited_rows(path, layout, "\t", quoted=False)))) == 1
+    if not lines or layout.delimiter:
         return False
-    # Read without quotes, a row that spans lines is several. Real ones have ids of one shape.
-    lines = [line.split("\t") for line in "\t".join(spanning[0]).splitlines()]
+    # One row splits into several that would fit the table. Real ones have ids of one shape.
     shapes = [
         {re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*lines, strict=False)
     ]
