@@ -26,9 +26,11 @@ from .engine.runtime import (
 )
 from .engine.worker import Worker
 from .errors import InvalidRequest, MemoryShort, ModelError, RequestTooLarge
-from .native.context import context_bytes
-from .native.header import check_projector, read_shape
+from .native.context import Floats, context_bytes
+from .native.graph.importance import Importance
+from .native.header import check_projector, read_contents, read_shape
 from .native.model import Model
+from .native.quantizer import quantize_file
 from .plan.steps import Plan
 from .plan.tree import Prompts
 from .request.document import parse_request, read_request
@@ -38,7 +40,16 @@ from .request.tokenizing import Job, JobBuilder
 from .request.tokens import Tokens
 from .typed import Decision, Form, M
 
-__all__ = ["D1", "Build", "Calibration", "Device", "Outcome", "installed_build"]
+__all__ = [
+    "D1",
+    "Build",
+    "Calibration",
+    "Device",
+    "Outcome",
+    "installed_build",
+    "quantize_file",
+    "read_contents",
+]
 
 CHUNK_TOKENS = 4096  # how much of a stream is prepared and planned at a time
 
@@ -211,6 +222,16 @@ class D1:
     def plan(self, job: Job) -> Plan:
         """The steps that a job would take with an empty cache."""
         return self._executor.planner.plan([Prompts(job.trunk, job.branches)])
+
+    def importance(self, requests: Iterable[Request]) -> dict[str, Floats]:
+        """The importance matrix of these requests, for the quantizer. Only on a CPU."""
+        self._executor.model.importance = collected = Importance()
+        try:
+            for request in requests:
+                self.evaluate([self.prepare(request)])
+        finally:
+            self._executor.model.importance = None
+        return collected.means()
 
     def context_bytes(self, tokens: int) -> int:
         """About how much memory a request of this length takes, beside the weights."""

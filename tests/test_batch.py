@@ -250,7 +250,9 @@ def test_a_passing_shortage_stops_the_run_and_spoils_no_row(run, job, monkeypatc
 
 
 def test_rows_with_nothing_to_decide_are_errors_to_review(run, job):
-    blanks = [{"state": blank, "questions": None} for blank in ("", None, "  ", "#N/A", {"a": ["#REF!"]})]
+    blanks = [
+        {"state": blank, "questions": None} for blank in ("", None, "  ", "#N/A", {"a": ["#REF!"]})
+    ]
     write_lines(Path("in.jsonl"), [*blanks, {"state": REFUND, "questions": None}])
     result = run(*job, "-o", "out.csv", "--min-probability", 0.1)
     assert "rows 6, errors 5, to review 5" in result.err

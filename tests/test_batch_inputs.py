@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from d1gguf import InvalidRequest
-from d1gguf.files.requests import read_questions
 from d1gguf.files.columns import holds_labels
+from d1gguf.files.requests import read_questions
 from d1gguf.files.rows import RowSource
 from d1gguf.files.tables.header import Layout
 from d1gguf.request.document import state_text
@@ -267,8 +267,14 @@ def test_the_one_sheet_with_the_column_is_read_and_its_errors_are_blank(tmp_path
 @pytest.mark.parametrize(
     ("column", "labels"),
     [
-        *((name, True) for name in ("true_label", "expectedTeam", "team_gt", "Actual team", "y_true")),
-        *((name, False) for name in ("answer", "text", "shipping label", "expected delivery", "team size")),
+        *(
+            (name, True)
+            for name in ("true_label", "expectedTeam", "team_gt", "Actual team", "y_true")
+        ),
+        *(
+            (name, False)
+            for name in ("answer", "text", "shipping label", "expected delivery", "team size")
+        ),
     ],
 )
 def test_which_columns_hold_labels(column, labels):

@@ -43,7 +43,9 @@ WITH_A_PICTURE = {
     "URL-safe": ({"state": {"a": BASE64.translate({43: "-", 47: "_"})}}, {"a": "[picture 1]"}),
     "captioned": (
         {"state": [{"type": "image_url", "image_url": URL, "caption": "late"}]},
-        [{"type": "image_url", "image_url": "[picture 1]", "caption": "late"}],
+        json.dumps(
+            [{"type": "image_url", "image_url": "[picture 1]", "caption": "late"}], indent=2
+        ),
     ),
     "PPM": ({"state": "a", "images": [as_base64(encoded(noise((64, 64)), "PPM"))]}, "a"),
     "the state itself": ({"state": URL}, None),
@@ -104,9 +106,13 @@ REFUSED = {
     "attachments": {"attachments": [{"data": BASE64}]},
     "image_path": {"image_path": "shape.png"},
     "no path opened": {"state": [{"role": "user", "images": ["shape.png"]}]},
-    "type image": {"state": [{"type": "image", "source": {"type": "url", "url": "https://a.test"}}]},
+    "type image": {
+        "state": [{"type": "image", "source": {"type": "url", "url": "https://a.test"}}]
+    },
     "at most 256": {"assets": {"a" * 257: ASSET}},
-    "questions.q.task": {"questions": {"q": {"type": "choice", "task": ["どれ"], "criteria": ["a"]}}},
+    "questions.q.task": {
+        "questions": {"q": {"type": "choice", "task": ["どれ"], "criteria": ["a"]}}
+    },
     "audio/wav": {"state": {"call": WAV}},
     "input_audio": {"state": {"content": [{"type": "input_audio", "input_audio": {}}]}},
     "no link is fetched": {"state": {"content": [{"type": "image", "url": "https://a.test/b"}]}},
@@ -162,7 +168,10 @@ def test_pictures_of_no_known_range_are_refused(values):
 
 def test_a_choice_among_assets_keeps_the_clients_labels():
     asked = {"q": {"criteria": ["Qw7RtY2u", "Zx9KpL3m", "neither"]}}
-    document = {"state": "Order 10023456", "assets": dict.fromkeys(["Zx9KpL3m", "Qw7RtY2u", "10023"], ASSET)}
+    document = {
+        "state": "Order 10023456",
+        "assets": dict.fromkeys(["Zx9KpL3m", "Qw7RtY2u", "10023"], ASSET),
+    }
     request = read_request(document, questions=asked)
     assert request.state == "Order 10023456"
     shown = {"Qw7RtY2u": "[picture 2]", "Zx9KpL3m": "[picture 3]", "neither": None}

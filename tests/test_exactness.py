@@ -201,9 +201,9 @@ def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu)
 
 @pytest.fixture(scope="module")
 def transformers_answer():
-    from d1gguf.parity.reference import Reference
+    from d1gguf.parity.pytorch import PyTorchModel
 
-    reference = Reference(CHECKPOINT, "float32", "cpu", remote_code=False)
+    reference = PyTorchModel(CHECKPOINT, "float32", "cpu", remote_code=False)
 
     def answer(*given):
         request = parse_request(*given)

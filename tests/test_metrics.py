@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import calibration, metrics
 
+from d1gguf.display.figures import decimal, percent
 from d1gguf.parity.fitting import fit_temperatures, held_out
 from d1gguf.parity.metrics import Labelled, Prediction, drift, safe_margin
 
@@ -90,12 +91,18 @@ def test_intervals_resample_cases_and_are_paired():
 
 
 def test_safe_margin():
-    first = [[0.9, 0.1]] * 150 + [[0.45, 0.55]] * 50
-    second = [[0.8, 0.2]] * 150 + [[0.55, 0.45]] * 50
+    first = [[0.9, 0.1]] * 300 + [[0.45, 0.55]] * 100
+    second = [[0.8, 0.2]] * 300 + [[0.56, 0.44]] * 100
     assert safe_margin(pairs(first, second)) == pytest.approx(
-        {"margin": 0.6, "share_of_decisions": 0.75, "share_of_cases": 0.75}
+        {"margin": 0.2, "share_of_decisions": 0.75, "share_of_cases": 0.75}
     )
-    assert safe_margin(pairs(first[:99], second[:99])) is None
+    assert safe_margin(pairs(first[:298], second[:298])) is None
+
+
+def test_figures_have_one_form():
+    assert [decimal(x) for x in (4e-5, 0.0039, 0, None)] == ["<0.0001", "0.0039", "0.0000", "-"]
+    assert [decimal(x, 3, signed=True) for x in (-1e-5, 0.02)] == ["0.000", "+0.020"]
+    assert [percent(x) for x in (0.9999, 1)] == ["99.9%", "100.0%"]
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])

@@ -13,10 +13,20 @@ from d1gguf import D1, InvalidRequest, ModelError
 from d1gguf.files.stored import locked
 from d1gguf.parity import run_calibration, run_eval, run_parity
 from d1gguf.parity.cases import BUILT_IN, read_cases
-from d1gguf.parity.reference import Reference
+from d1gguf.parity.pytorch import PyTorchModel
 from scripts.demo.cases import generated
 
-from .helpers import CHECKPOINT, QUESTIONS, ROOT, Q, altered, probabilities, read_lines, write_lines
+from .helpers import (
+    CHECKPOINT,
+    QUESTIONS,
+    ROOT,
+    Q,
+    altered,
+    noise,
+    probabilities,
+    read_lines,
+    write_lines,
+)
 
 FEW = [{"id": n, "state": f"Refund number {n}.", "questions": {"q": Q}} for n in range(4)]
 
@@ -37,9 +47,12 @@ def test_float32_has_no_drift_and_quantization_has_some(float32_run):
     assert exact["drift"]["agreement"] == 1 and not exact["token_mismatches"]
     assert exact["splits"]["input"].keys() == {"text", "picture"}
     assert exact["tensor_types"].keys() == {"F32"} and "Q4_K" in quantized["tensor_types"]
-    assert report["verdict"].startswith("Deploy demo")
+    assert (
+        report["recommended"] is None and exact["more_cases"] == 299 - report["cases"]["distinct"]
+    )
+    assert "not enough to show any file" in record.with_name("report.md").read_text()
     assert json.loads(record.with_name("report.json").read_text()) == report
-    assert record.with_name("report.html").read_text().count("data:image/png") == 2
+    assert record.with_name("report.html").read_text().count("data:image/png") == 3
 
 
 def test_a_damaged_model_fails_the_gate(run, f32, float32_run, tmp_path):
@@ -48,11 +61,14 @@ def test_a_damaged_model_fails_the_gate(run, f32, float32_run, tmp_path):
 
     damaged = altered(f32.model, tmp_path / "damaged.gguf", change=damage)
     gate = ["parity", "--record", float32_run[1], "--float32", "--mmproj", f32.mmproj]
-    assert run(*gate, "-m", f32.model, "--max-drift", 0.01, "--min-agreement", 0.99).code == 0
+    assert run(*gate, "-m", f32.model, "--max-drift", 0.06, "--min-agreement", 0.94).code == 0
+    result = run(*gate, "-m", f32.model, "--max-drift", 0.06)
+    assert result.code == 0 and "drift at most 0.06 and agreement at least 99%" in result.out
+    assert "Deploy" not in result.out and run(*gate, "-m", f32.model, "--max-drift", 0.01).code == 1
     for limit in (["--max-drift", 0.01], ["--min-agreement", 0.99]):
         result = run(*gate, "-m", damaged, *limit)
-        assert result.code == 1 and "Limit missed by damaged" in result.out
-        assert "No file is close enough" in (tmp_path / "parity/report.md").read_text()
+        assert result.code == 1 and "The gate fails: damaged is outside" in result.out
+        assert "No file is shown" in (tmp_path / "parity/report.md").read_text()
 
 
 def test_other_token_ids_are_not_reported_as_drift(f32, float32_run, tmp_path):
@@ -71,7 +87,7 @@ def test_a_record_serves_without_pytorch(float32_run, tmp_path):
     flags = ["parity", "-m", "demo", "--float32", "--record", float32_run[1], "--out", tmp_path]
     command = [sys.executable, "-X", "importtime", "-m", "d1gguf", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0 and "Deploy demo" in result.stdout
+    assert result.returncode == 0 and "demo is not shown" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "llama_cpp" in imported and "torch" not in imported
 
@@ -79,12 +95,14 @@ def test_a_record_serves_without_pytorch(float32_run, tmp_path):
 def test_a_record_resumes_and_refuses_other_cases_or_weights(tmp_path):
     cases = write_lines(tmp_path / "cases.jsonl", FEW)
     report = run_parity(cases, tmp_path, "demo", noise_floor=True)
-    assert report["verdict"].startswith("No verdict") and report["recommended"] is None
+    assert report["verdict"].startswith("No file is shown") and report["recommended"] is None
     assert 0 < report["noise_floor"]["mean_total_variation"] < 0.1
     record = tmp_path / "reference-bfloat16.jsonl"
     whole = read_lines(record)
     record.write_bytes(b"".join(record.read_bytes().splitlines(True)[:4])[:-20])
-    with patch.object(Reference, "answer", autospec=True, side_effect=Reference.answer) as answer:
+    with patch.object(
+        PyTorchModel, "answer", autospec=True, side_effect=PyTorchModel.answer
+    ) as answer:
         run_parity(cases, tmp_path, "demo")
     assert answer.call_count == 2
     assert [row.get("probabilities") for row in read_lines(record)] == [
@@ -223,3 +241,46 @@ def test_no_command_writes_over_its_input(run, tmp_path):
     before = Path(shutil.copy(BUILT_IN, tmp_path / "c.jsonl")).read_bytes()
     assert "cannot be the input" in run("calibrate", "c.jsonl", "-o", "c.jsonl", "--overwrite").err
     assert (tmp_path / "c.jsonl").read_bytes() == before
+
+
+def test_an_unquantized_gguf_is_a_reference_with_no_pytorch(f32, float32_run, tmp_path):
+    flags = ["parity", "-m", "demo", "--reference", f32.model, "--out", tmp_path]
+    command = [sys.executable, "-X", "importtime", "-m", "d1gguf", *flags]
+    assert (
+        " torch" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    )
+    [file] = json.loads((tmp_path / "report.json").read_text())["files"]
+    against_pytorch = float32_run[0]["files"][1]["drift"]["mean_total_variation"]
+    assert file["drift"]["mean_total_variation"] == pytest.approx(against_pytorch, rel=0.2)
+    with pytest.raises(InvalidRequest, match="has Q4_K tensors"):
+        run_parity(None, tmp_path, "demo", reference="demo")
+
+
+def test_every_changed_answer_is_listed_in_words(f32, tmp_path):
+    def negated(name, data):
+        return -data if name == "token_embd_norm.weight" else data
+
+    opposite = altered(f32.model, tmp_path / "demographics.gguf", {"general.name": "Mine"}, negated)
+    noise((64, 64)).save(tmp_path / "a.png")
+    asked = {"stars": {"type": "score", "instructions": "How many?", "criteria": ["1", "2", "3"]}}
+    rows = [{"state": f"Note {n}", "questions": asked, "images": ["a.png"]} for n in range(9)]
+    cases = write_lines(tmp_path / "c.jsonl", rows)
+    [file] = run_parity(cases, tmp_path, opposite, mmproj=f32.mmproj, reference=f32.model)["files"]
+    assert len(file["changed"]) == file["questions"]["stars"]["changed"] == 9
+    page = (tmp_path / "report.html").read_text()
+    for item in file["changed"]:
+        assert {item["reference_answer"], item["model_answer"]} < {"1", "2", "3"}
+        assert "Case {id}, stars: {reference_answer} became {model_answer}".format_map(item) in page
+        assert item["state"] in page and (tmp_path / item["picture_files"][0]).is_file()
+    assert page.count("data:image/jpeg") == page.count("Question: How many?") == 9
+    assert "demographics.gguf" in page and "toy" not in page
+
+
+@pytest.mark.parametrize(
+    ("levels", "label", "index"),
+    [([1.0, 2.0, 3.0], 2.0, 1), (["-2", "-1", "+1"], 1, 2), (["-2", "-1", "+1"], "-1", 1)],
+)
+def test_a_label_names_the_level_that_reads_so(tmp_path, levels, label, index):
+    row = {"state": "x", "questions": {"q": {"type": "score", "criteria": levels, "label": label}}}
+    (path := tmp_path / "c.jsonl").write_text("# my cases\n" + json.dumps(row))
+    assert [case.labels for case in read_cases(path)] == [{"q": index}]

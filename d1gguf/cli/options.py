@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+MaxDrift = Annotated[
+    float | None, Option(min=0, max=1, help="The most mean total variation. [verdict: 0.02]")
+]
+MinAgreement = Annotated[
+    float | None, Option(min=0, max=1, help="The least share of equal answers. [verdict: 0.99]")
+]
 LabelledCases = Annotated[Path, Argument(help="JSON lines of {id, state, questions, expected}.")]
 KERNEL_HELP = "On x86: auto, avx512-vnni, avx-vnni or avx2 for ours, or llama.cpp for its own."
 CACHE_OPTIONS = "cache_mb", "cache_dir", "cache_dir_mb"

@@ -6,7 +6,7 @@ from typer import Argument, Exit, Option
 from ..display.blocks import show
 from ..errors import require_extra
 from ..models import DEFAULT_MODEL
-from .options import CACHE_OPTIONS, MODEL_HELP, ModelOptions, with_options
+from .options import CACHE_OPTIONS, MODEL_HELP, MaxDrift, MinAgreement, ModelOptions, with_options
 
 
 @with_options("model", *CACHE_OPTIONS, "calibration", "rotations")
@@ -21,7 +21,8 @@ def parity(
         Option("--model", "-m", envvar="D1GGUF_MODEL", help=f"{MODEL_HELP} Repeatable."),
     ] = None,
     reference: Annotated[
-        Path | None, Option(help="A checkpoint folder. [default: the locked snapshot]")
+        str | None,
+        Option(help="A checkpoint folder, an unquantized GGUF, or BF16. [default: d1-3B's]"),
     ] = None,
     record: Annotated[
         Path | None, Option(help="Where reference results are kept. [default: in --out]")
@@ -33,15 +34,11 @@ def parity(
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run the checkpoint's own system_one.")
     ] = False,
-    max_drift: Annotated[
-        float | None, Option(min=0, max=1, help="Fail above this mean total variation.")
-    ] = None,
-    min_agreement: Annotated[
-        float | None, Option(min=0, max=1, help="Fail below this share of equal answers.")
-    ] = None,
+    max_drift: MaxDrift = None,
+    min_agreement: MinAgreement = None,
 ) -> None:
-    """Report what quantization costs against PyTorch. Exits with 1 if a limit is missed."""
-    require_extra("report" if record else "parity", "scipy")
+    """Report what quantization costs. With limits, exits with 1 unless shown to be within them."""
+    require_extra("report" if record or reference else "parity", "scipy")
     from ..parity import run_parity
     from ..parity.sections import summary
 

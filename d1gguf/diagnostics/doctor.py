@@ -154,7 +154,7 @@ def _compared(check: str, gap: float, tolerance: float) -> Finding:
 
 
 def _known_answers(files: models.ModelFiles, replies: list[Reply]) -> Finding:
-    if files.name != models.DEMO and not models.is_official(files.model):
+    if not (files.is_demo or models.is_official(files.model)):
         return Finding("known answers", "info", "not checked: not an official file or the demo")
     lowest = min(
         distribution(reply["answers"][key])[label]

@@ -7,7 +7,7 @@ from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|(?<=\w):(?=//)")
-_FIGURE = re.compile(r"[-+\d][-+\d.,%e\[\] ]*(MB|ms)?")
+_FIGURE = re.compile(r"[-+<\d][-+\d.,%e\[\] ]*(MB|ms)?")
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,15 @@ class Verbatim:
 
 
 @dataclass(frozen=True)
-class Plot:
+class Figure:
     caption: str
-    png: bytes
+    data: bytes
+    format: str = "png"
+    file: str | None = None
+    """Where it lies beside a Markdown document, which otherwise leaves it out."""
 
 
-Block = str | Heading | Table | Verbatim | Plot
+Block = str | Heading | Table | Verbatim | Figure
 
 
 def printable(text: object) -> str:
@@ -64,7 +67,7 @@ def show(blocks: Iterable[Block], stderr: bool = False) -> None:
             for row in block.rows:
                 grid.add_row(*map(printable, row))
             screen.print(grid)
-        elif not isinstance(block, Plot):
+        elif not isinstance(block, Figure):
             screen.print(printable(getattr(block, "text", block)), soft_wrap=True)
 
 
@@ -79,6 +82,8 @@ def markdown(blocks: Iterable[Block]) -> str:
             rule = ["--:" if numeric else "---" for numeric in block.numeric]
             rows = [map(_escaped, block.header), rule, *(map(_escaped, r) for r in block.rows)]
             parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        elif isinstance(block, Figure) and block.file:
+            parts.append(f"![{_escaped(block.caption)}]({block.file})")
         elif isinstance(block, Verbatim):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
             parts.append(f"{fence}text\n{printable(block.text)}\n{fence}")

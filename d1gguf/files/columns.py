@@ -29,7 +29,9 @@ def holds_labels(column: str, questions: tuple[str, ...]) -> bool:
     marked = words & _LABEL_WORDS or (len(words) > 1 and words & {"true", "correct"})
     rest = words - _QUALIFIERS - _LABEL_WORDS - (_FILLERS if marked else set())
     return bool(key.startswith("d1.") or (marked and not rest)) or any(
-        key == column_key(name) or key.startswith(column_key(name) + ".") or (rest and rest == _words(name))
+        key == column_key(name)
+        or key.startswith(column_key(name) + ".")
+        or (rest and rest == _words(name))
         for name in questions
     )
 

@@ -14,6 +14,7 @@ from ..errors import ModelError
 DEFAULT_MODEL = "Q4_K_M"
 DEFAULT_PROJECTOR = "BF16"
 DEMO = "demo"
+DEMO_TITLE = "D1Gguf Demo"  # the general.name of every file made from it
 DEMO_FOLDER = Path(__file__).parent / "demo"
 LOCK_PATH = Path(__file__).parent / "models.lock"
 DEMO_NOTICE = (
@@ -56,6 +57,10 @@ class ModelFiles:
     def _watched(self, path: Path) -> Path:
         self._seen = {**self._seen, path.absolute(): path.stat()}
         return path.absolute()
+
+    @property
+    def is_demo(self) -> bool:
+        return self.model.parent == DEMO_FOLDER.absolute()
 
     @property
     def has_projector(self) -> bool:
@@ -124,6 +129,13 @@ def official(source: NameOrPath, prefix: str = _MODEL) -> LockedFile | None:
 def is_official(path: Path) -> bool:
     """Third parties reuse the official names, so only the hash tells."""
     return sha256_of(path) in {file.sha256 for file in locked_files("gguf").values()}
+
+
+def checkpoint_sha256(folder: Path) -> str:
+    hashes = [sha256_of(path) for path in sorted(folder.glob("*.safetensors"))]
+    if not hashes:
+        raise ModelError(f"{folder} is not a folder with .safetensors weights")
+    return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
 
 
 def _locate(source: NameOrPath, prefix: str) -> Path:

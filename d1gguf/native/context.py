@@ -114,7 +114,7 @@ class Context:
             raise EngineError(f"a pass has {len(outputs)} outputs")
         for index in outputs:
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
-        self.editor.begin(step, logits)
+        self.editor.begin(step, logits, self._model.importance)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
         status = llama_cpp.llama_process(self._handle, decode, self._batch)
         self.editor.end()

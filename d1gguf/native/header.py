@@ -38,6 +38,19 @@ class Shape:
         return self.convolutions * self.conv_lookback * self.width * 4
 
 
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str | None
+    tensors: list[StoredTensor]
+
+
 class _Settings(ctypes.Structure):
     _fields_ = (("no_alloc", ctypes.c_bool), ("ctx", c_void_p))
 
@@ -70,6 +83,13 @@ class _Header:
         index = find(self._handle, tensor.encode())
         return int(self._at("tensor_size", c_size_t, index)) // 4 if index >= 0 else 0
 
+    def tensors(self) -> Iterator[StoredTensor]:
+        type_name = bind("ggml_type_name", c_char_p, c_int)
+        for index in range(bind("gguf_get_n_tensors", c_int64, c_void_p)(self._handle)):
+            name = self._at("tensor_name", c_char_p, index).decode(errors="replace")
+            kind = type_name(self._at("tensor_type", c_int, index)).decode().upper()
+            yield StoredTensor(name, kind, self._at("tensor_size", c_size_t, index))
+
     def file_size(self) -> int:
         last = bind("gguf_get_n_tensors", c_int64, c_void_p)(self._handle) - 1
         size: int = bind("gguf_get_data_offset", c_size_t, c_void_p)(self._handle)
@@ -91,6 +111,11 @@ def _opened(path: Path) -> Iterator[_Header]:
         yield header
     finally:
         bind("gguf_free", None, c_void_p)(handle)
+
+
+def read_contents(path: Path) -> Contents:
+    with _opened(path) as header:
+        return Contents(header.get("general.name"), list(header.tensors()))
 
 
 def read_shape(path: Path) -> Shape:

@@ -9,6 +9,7 @@ import llama_cpp
 
 from ..errors import ModelError
 from . import library
+from .graph.importance import Importance
 from .graph.substitution import Substitution
 from .header import Shape
 
@@ -23,6 +24,8 @@ class Model:
         # One serves every context and the projector, since only one graph runs at a time.
         self.substitution = Substitution(kernels, threads) if kernels else None
         self.shape, self.on_gpu, self.threads = shape, on_gpu, threads
+        self.importance: Importance | None = None
+        """While it is set, passes on the CPU add to it."""
         self.stop = library.StopFlag()
         settings = llama_cpp.llama_model_default_params()
         settings.use_extra_bufts = not (kernels or library.has_tiled_kernel())

@@ -1,31 +1,23 @@
-"""A parity run: each GGUF file and the PyTorch reference over the same cases."""
+"""A parity run: each GGUF file and the reference over the same cases."""
 
-import json
-import platform
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
-from datetime import datetime, timezone
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import gguf
-
-from .. import __version__, models
+from .. import models
 from ..api import D1, Device
 from ..errors import InvalidRequest
 from ..files import stored
 from ..files.record import Record
-from .analysis import analyse, noise_floor_of
+from . import metrics
+from .analysis import Comparison
 from .cases import BUILT_IN, read_cases
-from .record import ReferenceRecord, ReferenceWeights
-from .render import write_report
+from .record import ReferenceRecord
+from .references import GgufReference, Reference, TorchReference
+from .report import describe_file, make_report, refuse_foreign_report, write_report
 from .results import run_engine
-from .verdict import judge
-
-_DEMO_CHECKPOINT = ReferenceWeights(models.DEMO_FOLDER / "checkpoint")
+from .verdict import Limits
 
 
 def run_parity(
@@ -46,100 +38,64 @@ def run_parity(
     min_agreement: float | None = None,
 ) -> dict[str, Any]:
     """Write report.html, report.md and report.json into `out`, and return the last one's data."""
-    path, folder = Path(cases or BUILT_IN), Path(out)
+    limits, path, folder = Limits(max_drift, min_agreement), Path(cases or BUILT_IN), Path(out)
     loaded = read_cases(path)
-    _refuse_foreign_report(folder)
+    refuse_foreign_report(folder)
     names = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
-    checkpoint, vouched = _choose_checkpoint(names, mmproj, reference)
-    dtype, other_dtype = ("float32", "bfloat16") if float32 else ("bfloat16", "float32")
-    main_path = Path(record or folder / f"reference-{dtype}.jsonl")
-    paths = {dtype: main_path}
-    if noise_floor:
-        paths[other_dtype] = main_path.with_name(
-            f"{main_path.stem.removesuffix('-' + dtype)}-{other_dtype}.jsonl"
+    files = [models.resolve(name, mmproj) for name in names]
+    settings: dict[str, Any] = {"device": device, "threads": threads, "kernel": kernel}
+    references: list[Reference]
+    if reference and not Path(reference).is_dir():
+        if float32 or noise_floor or trust_remote_code:
+            raise InvalidRequest("--float32, --noise-floor and --trust-remote-code are for PyTorch")
+        unquantized = models.resolve(reference, mmproj)
+        projector = unquantized.local_projector or files[0].local_projector or mmproj
+        references, vouched = (
+            [GgufReference(unquantized.model, settings | {"mmproj": projector})],
+            True,
         )
-    # A record that the user names stands for its own weights, unless we know which are right.
-    weights = checkpoint.sha256() if vouched or not record else None
+    else:
+        checkpoint, vouched = (Path(reference), True) if reference else _origin_of(files)
+        dtypes = ["float32", "bfloat16"] if float32 else ["bfloat16", "float32"]
+        references = [
+            TorchReference(checkpoint, d, trust_remote_code, device)
+            for d in dtypes[: 1 + noise_floor]
+        ]
+    dtype = references[0].dtype
+    main = Path(record or folder / f"reference-{dtype}.jsonl")
+    stem = main.stem.removesuffix(f"-{dtype}")
+    paths = [main, *(main.with_name(f"{stem}-{other.dtype}.jsonl") for other in references[1:])]
     with ExitStack() as stack:
         stack.enter_context(stored.locked(folder / "report.json"))
+        # A record that the user names stands for its own weights, unless we know which are right.
         records = [
-            ReferenceRecord(
-                stack.enter_context(Record(p)), loaded, weights, kind, trust_remote_code
-            )
-            for kind, p in paths.items()
+            ReferenceRecord(stack.enter_context(Record(place)), loaded, own, vouched or not record)
+            for own, place in zip(references, paths, strict=True)
         ]
         for item in records:
-            item.require_torch()
+            item.require_installed()
         runs = []
         for name in names:  # before the slow reference, so that a case past a limit fails early
-            with D1.load(
-                name, mmproj=mmproj, device=device, threads=threads, kernel=kernel
-            ) as engine:
-                runs.append((_describe(engine), run_engine(engine, loaded)))
+            with D1.load(name, mmproj=mmproj, **settings) as engine:
+                runs.append((describe_file(engine), run_engine(engine, loaded)))
         for item in records:
-            item.finish(checkpoint, device)
-    expected = records[0].results
-    seconds = median(result.seconds for result in expected)
-    report = {
-        **stored.stamp("report"),
-        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "versions": {"d1gguf": __version__, "python": platform.python_version()},
-        "system": f"{platform.system()} {platform.machine()}",
-        "cases": {"file": path.name if cases else "the built-in set", "count": len(loaded)},
-        "reference": {**records[0].header, "median_seconds": seconds},
-        "noise_floor": noise_floor_of(loaded, expected, records[1].results)
-        if noise_floor
-        else None,
-        "files": [{**facts, **analyse(loaded, expected, results)} for facts, results in runs],
-    }
-    _number_namesakes(report["files"])
-    report |= judge(report["files"], max_drift, min_agreement)
-    stored.write_whole(folder / "report.json", json.dumps(report, indent=2) + "\n")
-    write_report(report, folder)
+            item.finish()
+        expected = records[0].results
+        source = path.name if cases else "the built-in set"
+        report = make_report(source, loaded, records[0].header, expected, runs, limits)
+        if noise_floor:
+            report["noise_floor"] = metrics.drift(
+                Comparison(loaded, expected, records[1].results).pairs
+            )
+        write_report(report, loaded, folder)
     return report
 
 
-def _refuse_foreign_report(folder: Path) -> None:
-    """An earlier parity report is replaced, but no other file that shares its names."""
-    for suffix in ("json", "md", "html"):
-        path = folder / f"report.{suffix}"
-        if path.exists() and b"d1gguf" not in path.read_bytes()[:200]:
-            raise InvalidRequest(f"{path} exists and is not a parity report; choose another --out")
-
-
-def _choose_checkpoint(
-    names: Sequence[models.NameOrPath],
-    mmproj: models.NameOrPath | None,
-    folder: models.NameOrPath | None,
-) -> tuple[ReferenceWeights, bool]:
-    """The reference weights, and whether they are known to be the files' origin."""
-    if folder:
-        return ReferenceWeights(Path(folder)), True
-    files = [models.resolve(name, mmproj) for name in names]
+def _origin_of(files: Sequence[models.ModelFiles]) -> tuple[Path | None, bool]:
+    """The reference checkpoint, and whether the files are known to come from it."""
     official = any(models.is_official(item.model) for item in files)
-    if any(item.name == models.DEMO for item in files):
+    if any(item.is_demo for item in files):
         if official:
             raise InvalidRequest("the demo and d1-3B have different references; run them apart")
-        return _DEMO_CHECKPOINT, True
-    return ReferenceWeights(), official
-
-
-def _describe(model: D1) -> dict[str, Any]:
-    files = model.files
-    tensors = gguf.GGUFReader(files.model).tensors
-    return {
-        "name": files.name,
-        "file": files.model.name,
-        "bytes": files.model.stat().st_size,
-        "sha256": models.sha256_of(files.model),
-        "projector_sha256": files.projector_sha256(),
-        "tensor_types": dict(Counter(tensor.tensor_type.name for tensor in tensors)),
-        "runtime": asdict(model.runtime),
-    }
-
-
-def _number_namesakes(files: Any) -> None:
-    counts = Counter(file["name"] for file in files)
-    for number, file in enumerate(files, 1):
-        if counts[file["name"]] > 1:
-            file["name"] += f" ({number})"
+        return models.DEMO_FOLDER / "checkpoint", True
+    return None, official

@@ -10,6 +10,7 @@ import numpy as np
 from .. import models
 from ..api import D1
 from ..display.blocks import Block, Heading, Table
+from ..display.figures import percent
 from ..errors import InvalidRequest
 from ..files import stored
 from ..request.schema import Choice
@@ -17,7 +18,7 @@ from . import metrics
 from .cases import Case, read_cases
 from .metrics import Labelled, Prediction
 from .results import decisions_of, run_engine
-from .sections import SCORE_NAMES, figure, score_cells, too_few
+from .sections import SCORE_NAMES, score_cells, too_few
 
 
 def run_eval(
@@ -76,7 +77,7 @@ def describe(result: dict[str, Any]) -> list[Block]:
         groups = {"all": overall, **result["by_type"]}
         scores = [[name, f"{s['decisions']:,}", *score_cells(s)] for name, s in groups.items()]
         coverage = [
-            [f"{row['threshold']:.2f}", f"{row['share']:.1%}", figure(row["accuracy"], ".1%")]
+            [f"{row['threshold']:.2f}", f"{row['share']:.1%}", percent(row["accuracy"])]
             for row in overall["coverage"]
         ]
         blocks += [

@@ -113,7 +113,7 @@ def describe(result: dict[str, Any]) -> list[Block]:
     rows = [
         ["before", *score_cells(result["before"])],
         ["held out", *score_cells(result["held_out"])],
-        ["change", *score_cells(result["change"], "+.3f")],
+        ["change", *score_cells(result["change"], signed=True)],
     ]
     fitted = ", ".join(f"{kind} {value:.2f}" for kind, value in result["temperatures"].items())
     return [

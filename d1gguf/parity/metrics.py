@@ -1,6 +1,6 @@
 """Figures over decisions. Each takes probabilities by option, and knows nothing of models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
+from .bounds import Rates, fewest_cases
+
 MIN_CASES = 30
 NEAR_TIE = 0.1
 BINS = 10
 SAFE_AGREEMENT = 0.99
 THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 SCORES = ("accuracy", "brier", "log_loss", "ece")
+_MARGINS = (0.9, 0.8, 0.6, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.0)
 _FLOOR = 1e-15
 
 Array = NDArray[Any]
@@ -41,12 +44,12 @@ def total_variation(first: Prediction, second: Prediction) -> float:
     return float(np.abs(first.probabilities - second.probabilities).sum() / 2)
 
 
-def agree(first: Prediction, second: Prediction) -> bool:
-    return bool(first.probabilities.argmax() == second.probabilities.argmax())
+def changed(first: Prediction, second: Prediction) -> bool:
+    return bool(first.probabilities.argmax() != second.probabilities.argmax())
 
 
 def drift(pairs: Pairs) -> dict[str, Any]:
-    changed = [reference for reference, other in pairs if not agree(reference, other)]
+    flipped = [reference for reference, other in pairs if changed(reference, other)]
     gaps = [np.abs(a.probabilities - b.probabilities).max() for a, b in pairs]
     divergences = [
         special.rel_entr(a.probabilities, np.maximum(b.probabilities, _FLOOR)).sum()
@@ -59,10 +62,10 @@ def drift(pairs: Pairs) -> dict[str, Any]:
     ]
     return {
         "decisions": len(pairs),
-        "agreement": 1 - len(changed) / len(pairs),
-        "changed": len(changed),
+        "agreement": 1 - len(flipped) / len(pairs),
+        "changed": len(flipped),
         "changed_near_ties": sum(
-            margin(reference.probabilities) < NEAR_TIE for reference in changed
+            margin(reference.probabilities) < NEAR_TIE for reference in flipped
         ),
         "mean_total_variation": float(np.mean([total_variation(*pair) for pair in pairs])),
         "mean_kl": max(0.0, float(np.mean(divergences))),
@@ -73,21 +76,33 @@ def drift(pairs: Pairs) -> dict[str, Any]:
     }
 
 
+def case_rates(pairs: Pairs, measure: Callable[[Prediction, Prediction], float]) -> Rates:
+    """One value a case, the mean over its questions, since those err together."""
+    found: dict[int, list[float]] = {}
+    for pair in pairs:
+        found.setdefault(pair[0].case, []).append(measure(*pair))
+    return Rates(sum(values) / len(values) for values in found.values())
+
+
 def safe_margin(pairs: Pairs) -> dict[str, float] | None:
-    """The lowest lead of the model's own top option from which it agreed 99% of the time."""
+    """The lowest lead of the model's own top option from which it is shown to agree 99%.
+
+    Margins are tried from the highest down, until one is not shown. That costs no confidence.
+    """
     margins = np.array([margin(other.probabilities) for _, other in pairs])
-    order = np.argsort(-margins)
-    counts = np.arange(1, len(pairs) + 1)
-    rates = np.cumsum(np.array([agree(*pair) for pair in pairs])[order]) / counts
-    ends_ties = np.append(np.diff(margins[order]) != 0, True)
-    # Fewer than 100 decisions cannot show a rate of 99%.
-    safe = np.flatnonzero((rates >= SAFE_AGREEMENT) & ends_ties & (counts >= 100))
-    if not safe.size:
-        return None
-    lowest = margins[order][safe[-1]]
     cases = np.array([reference.case for reference, _ in pairs])
+    lowest = None
+    for threshold in _MARGINS:
+        clear = np.flatnonzero(margins >= threshold)
+        if len(set(cases[clear])) < fewest_cases(1 - SAFE_AGREEMENT):
+            continue
+        if case_rates([pairs[i] for i in clear.tolist()], changed).upper() > 1 - SAFE_AGREEMENT:
+            break
+        lowest = threshold
+    if lowest is None:
+        return None
     return {
-        "margin": float(lowest),
+        "margin": lowest,
         "share_of_decisions": float(np.mean(margins >= lowest)),
         "share_of_cases": 1 - len(set(cases[margins < lowest])) / len(set(cases)),
     }

@@ -5,58 +5,38 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from .. import models
 from ..display.notices import track
-from ..errors import D1Error, InvalidRequest, ModelError, require_extra
+from ..errors import D1Error, InvalidRequest, ModelError, naming
 from ..files import stored
 from ..files.record import Line, Record
 from ..request.schema import option_labels
 from ..request.values import validated
 from .cases import Case
+from .references import Reference
 from .results import Result
 
 _RESULT = TypeAdapter(Result)
 
 
-@dataclass(frozen=True)
-class ReferenceWeights:
-    """Where reference weights come from: a folder, or with None the locked snapshot."""
-
-    folder: Path | None = None
-
-    def sha256(self) -> str:
-        if self.folder is None:
-            return models.locked_files("pytorch")["model.safetensors"].sha256
-        hashes = [models.sha256_of(path) for path in sorted(self.folder.glob("*.safetensors"))]
-        if not hashes:
-            raise ModelError(f"{self.folder} is not a folder with .safetensors weights")
-        return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
-
-    def fetch(self) -> Path:
-        paths = map(models.fetch, models.locked_files("pytorch").values())
-        return self.folder or [path.parent for path in paths][-1]
-
-
 class ReferenceRecord:
     def __init__(
-        self,
-        record: Record,
-        cases: Sequence[Case],
-        weights: str | None,
-        dtype: str,
-        remote_code: bool,
+        self, record: Record, cases: Sequence[Case], reference: Reference, vouched: bool = True
     ) -> None:
-        """Read what the record holds already. With `weights` None, any weights' record is taken."""
-        self._record, self._cases = record, cases
+        """Read what the record holds already. Unless `vouched`, any weights' record is taken."""
+        self._record, self._cases, self._reference = record, cases, reference
         self._results: dict[str, Result] = {}
         digest = hashlib.sha256("".join(case.sha256 for case in cases).encode()).hexdigest()
-        wanted = {"cases": digest, "weights": weights, "dtype": dtype, "remote_code": remote_code}
+        wanted = {
+            "cases": digest,
+            "weights": reference.sha256() if vouched else None,
+            "dtype": reference.dtype,
+            "remote_code": reference.remote_code,
+        }
         self.header: dict[str, Any] = {**stored.stamp("reference"), **wanted}
         if not record.path.exists():
             return
@@ -71,7 +51,7 @@ class ReferenceRecord:
                 )
         older = _version_1_lines(unsealed, cases) if self.header["version"] == 1 else {}
         for case in cases:
-            if result := _checked(record.get(case.sha256) or older.get(case.id), case):
+            if result := checked_result(record.get(case.sha256) or older.get(case.id), case):
                 self._results[case.sha256] = result
 
     @property
@@ -81,35 +61,34 @@ class ReferenceRecord:
     def _missing(self) -> list[Case]:
         return [*{c.sha256: c for c in self._cases if c.sha256 not in self._results}.values()]
 
-    def require_torch(self) -> None:
+    def require_installed(self) -> None:
         if missing := self._missing():
             try:
-                require_extra("parity", "torch", "torchvision", "transformers")
+                self._reference.require_installed()
             except D1Error as error:
                 lack = f"{self._record.path} has no sound result for {len(missing):,} case(s)"
                 raise D1Error(f"{lack}, and {error}") from None
 
-    def finish(self, weights: ReferenceWeights, device: str) -> None:
-        if not (missing := self._missing()):
-            return
-        from .reference import Reference
+    def finish(self) -> None:
+        if missing := self._missing():
+            self._record_results(missing)
+            gc.collect()  # PyTorch's modules refer to each other, and the next model needs the room
 
-        header, path = self.header, self._record.path
-        if header["weights"] not in (None, weights.sha256()):
+    def _record_results(self, missing: list[Case]) -> None:
+        path, weights = self._record.path, self._reference.sha256()
+        if self.header["weights"] not in (None, weights):
             raise InvalidRequest(f"{path} is unfinished; name its weights with --reference")
-        reference = Reference(weights.fetch(), header["dtype"], device, header["remote_code"])
-        if not path.exists():
-            header |= {"weights": weights.sha256(), "device": reference.device}
-            header |= reference.versions
-            stored.write_whole(path, json.dumps(header) + "\n")
-        for case in track(missing, "references"):
-            line = {"id": case.id, **asdict(reference.answer(case.request))}
-            if not (result := _checked(line, case)):
-                raise ModelError(f"the reference gave no probabilities for line {case.line}")
-            self._results[case.sha256] = result
-            self._record.add(case.sha256, line)
-        del reference
-        gc.collect()  # its modules refer to each other, and the next model needs the room
+        with self._reference.opened() as (answer, facts):
+            if not path.exists():
+                self.header |= {"weights": weights, **facts}
+                stored.write_whole(path, json.dumps(self.header) + "\n")
+            for case in track(missing, "references"):
+                with naming(f"the case on line {case.line}"):
+                    line = {"id": case.id, **asdict(answer(case.request))}
+                if not (result := checked_result(line, case)):
+                    raise ModelError(f"the reference gave no probabilities for line {case.line}")
+                self._results[case.sha256] = result
+                self._record.add(case.sha256, line)
 
 
 def _version_1_lines(lines: list[Line], cases: Sequence[Case]) -> dict[str, Line]:
@@ -121,7 +100,7 @@ def _version_1_lines(lines: list[Line], cases: Sequence[Case]) -> dict[str, Line
     return by_id
 
 
-def _checked(line: Line | None, case: Case) -> Result | None:
+def checked_result(line: Line | None, case: Case) -> Result | None:
     """The line's result, if it has a distribution for each of the case's questions."""
     try:
         result = validated(_RESULT, line)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..display.notices import track
-from ..errors import InvalidRequest
+from ..errors import naming
 from ..request.prompt import IMAGE, Body
 from ..request.reply import distribution
+from ..request.schema import Request
 from .cases import Case
 from .metrics import Prediction
 
@@ -37,26 +38,27 @@ def hash_tokens(ids: Iterable[int], body: Body) -> str:
 
 def run_engine(model: "D1", cases: Sequence[Case]) -> list[Result]:
     """One case at a time, as an application would ask."""
+    return [case_result(model, case) for case in track(cases, "cases")]
+
+
+def case_result(model: "D1", case: Case) -> Result:
+    with naming(f"the case on line {case.line}"):
+        return engine_result(model, case.request)
+
+
+def engine_result(model: "D1", request: Request) -> Result:
+    started = time.perf_counter()
+    job = model.prepare(request)
+    [reply] = model.evaluate([job])
+    seconds = time.perf_counter() - started
     placeholder = model.tokenize(IMAGE, control=True)[0]
-    results = []
-    for case in track(cases, "cases"):
-        started = time.perf_counter()
-        try:
-            job = model.prepare(case.request)
-        except InvalidRequest as error:
-            raise type(error)(f"the case on line {case.line}: {error}") from None
-        [reply] = model.evaluate([job])
-        seconds = time.perf_counter() - started
-        trunk = [token if token >= 0 else placeholder for token in job.trunk]
-        tokens = {
-            asked.name: hash_tokens([*trunk, *branch], asked.body)
-            for asked, branch in zip(job.asked, job.branches, strict=True)
-        }
-        probabilities = {
-            name: list(distribution(a).values()) for name, a in reply["answers"].items()
-        }
-        results.append(Result(probabilities, tokens, seconds, len(job.trunk), job.size))
-    return results
+    trunk = [token if token >= 0 else placeholder for token in job.trunk]
+    tokens = {
+        asked.name: hash_tokens([*trunk, *branch], asked.body)
+        for asked, branch in zip(job.asked, job.branches, strict=True)
+    }
+    shares = {name: list(distribution(a).values()) for name, a in reply["answers"].items()}
+    return Result(shares, tokens, seconds, len(job.trunk), job.size)
 
 
 def decisions_of(cases: Sequence[Case], results: Sequence[Result]) -> list[Prediction]:

@@ -15,7 +15,15 @@ _ALWAYS_PARTS = {name for name in _PICTURE_NAMES | _OTHER_MEDIA_NAMES if "_" in 
 _MESSAGE_PARTS = {"image", "audio", "video", "file", "input_file", "document"}
 _MESSAGE_KEYS = ("content", "parts")
 _PART_HOLDERS = {"source", "url", "data", "file_id", "file_data", *_ALWAYS_PARTS, *_MESSAGE_PARTS}
-_PART_SETTINGS = {"type", "detail", "mediaType", "mimeType", "mime_type", "filename", "cache_control"}
+_PART_SETTINGS = {
+    "type",
+    "detail",
+    "mediaType",
+    "mimeType",
+    "mime_type",
+    "filename",
+    "cache_control",
+}
 _NO_LINKS = "a picture must be base64 or a data URL; no link is fetched and no path opened"
 
 # How PNG, JPEG, GIF, RIFF (WebP, WAV), TIFF and PDF begin in base64; then BMP, PPM and AVIF or MP4.
@@ -30,7 +38,8 @@ _ALL_MEDIA = re.compile(
     rf"\s*(?=data:|{_DIGIT}{{48}})(?:{_START}|{_WEAK_SIGNATURES})[\w+/\r\n-]+={{0,2}}\s?", re.A
 )
 # In prose, one that is shorter than any picture is only being talked about. It may be wrapped.
-_WRAPPED = rf"{_DIGIT}{{20,}}(?:\r?\n{_DIGIT}{{60,}})+(?:\r?\n(?:{_DIGIT}{{4}})*(?:{_DIGIT}{{2,3}}(?==))?)?"
+_LAST_LINE = rf"\r?\n(?:{_DIGIT}{{4}})*(?:{_DIGIT}{{2,3}}(?==))?"
+_WRAPPED = rf"{_DIGIT}{{20,}}(?:\r?\n{_DIGIT}{{60,}})+(?:{_LAST_LINE})?"
 _MEDIA_IN_PROSE = re.compile(rf"(?:{_START})(?:{_WRAPPED}|{_DIGIT}{{76,}})={{0,2}}", re.A)
 
 

@@ -38,6 +38,15 @@ class Picture:
         digest = hashlib.sha256(repr(self.size).encode() + self.rgb).digest()
         return int.from_bytes(digest, "big")
 
+    def thumbnail(self) -> bytes:
+        """As a JPEG for people to look at."""
+        from PIL import Image
+
+        image = Image.frombytes("RGB", self.size, self.rgb)
+        image.thumbnail((512, 512))
+        image.save(file := io.BytesIO(), "JPEG", quality=85)
+        return file.getvalue()
+
     def token(self, row: int) -> int:
         """A negative stand-in id for an embedding row, equal only where the pixels are equal."""
         return ~(self.key << _ROW_BITS | row)

@@ -1,4 +1,4 @@
-"""The names of assets in a request's text. Pictures precede the text, where a name is only noise."""
+"""Assets' names in a request's text. Pictures precede the text, where a name is only noise."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -48,7 +48,9 @@ class Placeholders:
                 label: self._renamed(text or (label if self._renamed(label) != label else text))
                 for label, text in question.criteria.items()
             }
-        return replace(question, instructions=self._renamed(question.instructions), criteria=criteria)
+        return replace(
+            question, instructions=self._renamed(question.instructions), criteria=criteria
+        )
 
     def _renamed(self, value: Any) -> Any:
         if isinstance(value, str):

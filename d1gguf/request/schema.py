@@ -101,3 +101,10 @@ def option_labels(question: Question) -> list[str]:
 def rotated(question: Choice, shift: int) -> Choice:
     options = list(question.criteria.items())
     return Choice(question.instructions, dict(options[shift:] + options[:shift]))
+
+
+def option_names(question: Question) -> list[str]:
+    """The same options as a person would name them: a level by its own text."""
+    if isinstance(question, Score):
+        return [str(level) for level in question.criteria]
+    return option_labels(question)

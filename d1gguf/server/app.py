@@ -18,7 +18,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import __version__
 from ..api import D1
 from ..errors import D1Error, InvalidRequest, ModelError
-from ..models import DEMO
 from . import openapi
 from .access import Access
 from .endpoint import Endpoint
@@ -46,7 +45,7 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
     @app.get("/v1/models", dependencies=keyed)
     async def models() -> dict[str, Any]:
         modified = model.files.modified
-        about = "A toy model, not d1-3B" if name == DEMO else "A d1 decision model"
+        about = "A toy model, not d1-3B" if model.files.is_demo else "A d1 decision model"
         listed = {"description": about, "release_date": date.fromtimestamp(modified).isoformat()}
         entry = {"id": name, "object": "model", "created": int(modified), "owned_by": "d1gguf"}
         return {"models": [{"name": name, **listed}], "object": "list", "data": [entry]}

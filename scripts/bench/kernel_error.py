@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from d1gguf import D1
+from d1gguf.api import quantize_file
 from d1gguf.kernels.loader import runnable_targets
 from d1gguf.request.document import read_request
 
 from ..demo.cases import generated
-from ..demo.export import DEMO, convert, quantize
+from ..demo.export import DEMO, convert
 
 MIXES = ("Q4_K_S", "Q5_K_S", "Q6_K", "Q8_0", "BF16")
 
@@ -37,7 +38,7 @@ def main(count: str = "1000") -> None:
         convert(DEMO / "checkpoint", exact, exact_projector, "f32")
         expected = option_logits(exact, exact_projector, "llama.cpp", cases)
         for mix in MIXES:
-            quantize(exact, mixed, mix)
+            quantize_file(exact, mixed, mix)
             found = (
                 option_logits(mixed, DEMO / "mmproj-demo-BF16.gguf", k, cases) for k in kernels
             )

@@ -4,7 +4,6 @@ python -m scripts.demo.export            rebuilds the files that ship in d1gguf/
 python -m scripts.demo.export FOLDER     writes float32 files, for exactness checks
 """
 
-import ctypes
 import json
 import runpy
 import shutil
@@ -13,8 +12,9 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-import llama_cpp
 from safetensors.torch import load_file, save_file
+
+from d1gguf.api import quantize_file
 
 from ..llama_source import source_tree
 
@@ -44,13 +44,6 @@ def convert(checkpoint: Path, model: Path, projector: Path, precision: str) -> N
             runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
-def quantize(source: Path, target: Path, mix: str = "Q4_K_M") -> None:
-    settings = llama_cpp.llama_model_quantize_default_params()
-    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{mix}")
-    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.pointer(settings)):
-        raise SystemExit(f"could not quantize {source}")
-
-
 def main() -> None:
     if len(sys.argv) > 1:
         folder = Path(sys.argv[1])
@@ -61,7 +54,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         unquantized = Path(scratch) / "demo-BF16.gguf"
         convert(DEMO / "checkpoint", unquantized, DEMO / "mmproj-demo-BF16.gguf", "bf16")
-        quantize(unquantized, DEMO / "demo-Q4_K_M.gguf")
+        quantize_file(unquantized, DEMO / "demo-Q4_K_M.gguf", "Q4_K_M")
 
 
 if __name__ == "__main__":

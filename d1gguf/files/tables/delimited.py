@@ -24,7 +24,10 @@ def read_delimited(path: Path, wanted: Sequence[str], usual: str, layout: Layout
     def fit(separator: str) -> tuple[bool, float]:
         """Whether a row names the wanted columns, and the share of rows that split alike."""
         sample: list[Cells] = []
-        with closing(_delimited_rows(path, layout, separator, quoted)) as rows, suppress(InvalidRequest):
+        with (
+            closing(_delimited_rows(path, layout, separator, quoted)) as rows,
+            suppress(InvalidRequest),
+        ):
             sample.extend(islice(rows, SAMPLE_ROWS))
         named = row_naming(sample, wanted)
         widths = [len(row) for row in sample[named:]]

@@ -12,6 +12,7 @@ from ...errors import EngineError
 from ...plan.steps import Evaluate
 from ..header import Shape
 from .branching import Branching
+from .importance import Importance
 from .narrowing import Narrowed
 from .substitution import Substitution
 from .tensor import Tensor, operation
@@ -22,11 +23,13 @@ class GraphEditor:
         self._shape, self._substitution = shape, substitution
         self._last_values = f"cache_v_l{shape.last_attention_layer} ".encode()
 
-    def begin(self, step: Evaluate, logits: int) -> None:
-        self.ended_early = False
+    def begin(self, step: Evaluate, logits: int, importance: Importance | None) -> None:
+        self.ended_early, self._importance = False, importance
         self._size, self._top_layer_rows, self._logits = step.size, step.top_layer_rows, logits
+        if importance:  # the tails alone are five tokens, too few to say what matters
+            self._top_layer_rows = None
         self._error: Exception | None = None
-        self._when_shown: Callable[[], None] = lambda: None
+        self._when_shown: list[Callable[[], None]] = []
         self._handlers: dict[bytes, Callable[[Tensor], bool]] = {b"SET_ROWS": self._store}
         self._edits_left = 0
         if any(piece.parents for piece in step.slices):
@@ -56,10 +59,14 @@ class GraphEditor:
             if not asking:
                 if self._substitution:
                     self._substitution.computed()
-                self._when_shown()
+                while self._when_shown:
+                    self._when_shown.pop()()
                 return True
             handler = self._handlers.get(kind := operation(address))
             wanted = handler is not None and handler(Tensor.from_address(address))
+            if self._importance and kind == b"MUL_MAT":
+                self._when_shown.append(partial(self._importance.add, Tensor.from_address(address)))
+                wanted = True
             if self._substitution:
                 self._substitution.offer(kind, address)
             return wanted
@@ -81,7 +88,7 @@ class GraphEditor:
         return False
 
     def _convolution(self, node: Tensor) -> bool:
-        self._when_shown = partial(self._branching.recompute_seams, node)
+        self._when_shown.append(partial(self._branching.recompute_seams, node))
         self._edits_left -= 1
         return True
 
@@ -102,5 +109,5 @@ class GraphEditor:
             narrowed = Narrowed(node, top_layer_rows, columns)
         else:
             return False
-        self._when_shown = narrowed.restore
+        self._when_shown.append(narrowed.restore)
         return True

@@ -16,7 +16,7 @@ from ..request.schema import Request
 from .results import Result, hash_tokens
 
 
-class Reference:
+class PyTorchModel:
     def __init__(self, folder: Path, dtype: str, device: str, remote_code: bool) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
