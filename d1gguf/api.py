@@ -12,7 +12,8 @@ from .engine.cache import Cache
 from .engine.calibration import Calibration
 from .engine.disk import DiskCache
 from .engine.executor import Executor, Outcome
-from .engine.readout import CalibrationHook, read_reply
+from .engine.fit import Correction, Fit, FittedQuestion
+from .engine.readout import CalibrationHook, RawAnswer, raw_answers, read_answer
 from .engine.runtime import (
     Build,
     Device,
@@ -34,8 +35,8 @@ from .native.quantizer import quantize_file
 from .plan.steps import Plan
 from .plan.tree import Prompts
 from .request.document import parse_request, read_request
-from .request.reply import Reply
-from .request.schema import Questions, Request
+from .request.reply import Answer, Reply
+from .request.schema import Question, Questions, Request
 from .request.tokenizing import Job, JobBuilder
 from .request.tokens import Tokens
 from .typed import Decision, Form, M
@@ -44,8 +45,12 @@ __all__ = [
     "D1",
     "Build",
     "Calibration",
+    "Correction",
     "Device",
+    "Fit",
+    "FittedQuestion",
     "Outcome",
+    "RawAnswer",
     "installed_build",
     "quantize_file",
     "read_contents",
@@ -54,6 +59,7 @@ __all__ = [
 CHUNK_TOKENS = 4096  # how much of a stream is prepared and planned at a time
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class D1:
@@ -65,10 +71,11 @@ class D1:
         executor: Executor,
         runtime: Runtime,
         calibration: CalibrationHook | None,
+        fit: Fit | None,
         rotations: int,
     ) -> None:
         self.files, self.runtime = files, runtime
-        self.calibration, self.rotations = calibration, rotations
+        self.calibration, self.fit, self.rotations = calibration, fit, rotations
         self._executor = executor
         self._builder = JobBuilder(
             executor.model, lambda size: executor.projector().layout(size), rotations
@@ -84,12 +91,14 @@ class D1:
         mmproj: models.NameOrPath | None = None,
         device: Device = "auto",
         calibration: CalibrationHook | models.NameOrPath | None = None,
+        fit: Fit | models.NameOrPath | None = None,
         rotations: int = 1,
         threads: int | None = None,
         cache_bytes: int | None = None,
         cache_dir: models.NameOrPath | None = None,
         cache_dir_bytes: int = 2 << 30,
         kernel: str = "auto",
+        hidden_states: bool = False,
     ) -> "D1":
         """Load an official quantization by name, the toy "demo", or a GGUF file by path."""
         _check_whole("rotations", rotations, 1, 1000)
@@ -104,16 +113,20 @@ class D1:
             check_projector(files.local_projector, shape)
         if calibration is not None and not hasattr(calibration, "apply"):
             calibration = Calibration.read(calibration, files.model, rotations)
+        if not isinstance(fit, Fit | None):
+            fit = Fit.read(fit, files.model, rotations)
         runtime = choose_runtime(chosen, kernels, files.size, threads, cache_bytes)
         disk = None
         if cache_dir is not None:
             disk = DiskCache(Path(cache_dir), cache_dir_bytes, computed_by(files, runtime))
         native = Model(files.model, shape, runtime.on_gpu, runtime.threads, kernels)
+        native.keeps_hidden = hidden_states or fit is not None
         planner = choose_planner(shape, runtime)
         cache = Cache(runtime.cache_bytes, planner.pass_cost, disk)
-        executor = Executor(native, files, cache, planner, calibration is not None)
+        is_hook = not isinstance(calibration, Calibration | None)  # a temperature needs only logits
+        executor = Executor(native, files, cache, planner, is_hook)
         try:
-            return cls(files, executor, runtime, calibration, rotations)  # type: ignore[arg-type]
+            return cls(files, executor, runtime, calibration, fit, rotations)  # type: ignore[arg-type]
         except ModelError:
             executor.close()
             raise
@@ -132,7 +145,7 @@ class D1:
 
     def system_one_iter(self, requests: Iterable[Sequence[Any]]) -> Iterator[Reply]:
         """Like `system_one_batch`, but lazily, in constant memory."""
-        for (index, _), result in self.stream(enumerate(requests), _from_tuple):
+        for (index, _), result in self.stream(enumerate(requests), _from_tuple, self.reply):
             if isinstance(result, InvalidRequest):
                 raise type(result)(result.reason, ["requests", index, *result.location])
             yield result
@@ -150,13 +163,22 @@ class D1:
         return map(form.fill, self.system_one_iter((state, form.questions) for state in states))
 
     def stream(
-        self, items: Iterable[T], to_request: Callable[[T], Request]
-    ) -> Iterator[tuple[T, Reply | InvalidRequest]]:
-        """Each item with its reply, in order.
+        self,
+        items: Iterable[T],
+        to_request: Callable[[T], Request],
+        read: Callable[[Job, Outcome], R],
+    ) -> Iterator[tuple[T, R | InvalidRequest]]:
+        """Each item with what `read`, such as `reply`, makes of its outcome, in order.
 
         One that is invalid gets its error instead. `MemoryShort` is no fault of an item's, so
         it is raised.
         """
+        for chunk in self._chunks(items, to_request):
+            yield from self._answer_chunk(chunk, read)
+
+    def _chunks(
+        self, items: Iterable[T], to_request: Callable[[T], Request]
+    ) -> Iterator[list[tuple[T, Job | InvalidRequest]]]:
         chunk: list[tuple[T, Job | InvalidRequest]] = []
         tokens = 0
         for item in items:
@@ -165,29 +187,29 @@ class D1:
                 chunk.append((item, job))
                 tokens += job.size + 512 * len(job.pictures)  # pixels take memory too
             except MemoryShort:
-                yield from self._answer_chunk(chunk)
+                yield chunk
                 raise
             except InvalidRequest as error:
                 chunk.append((item, error))
                 tokens += 64
             if tokens >= CHUNK_TOKENS:
-                yield from self._answer_chunk(chunk)
+                yield chunk
                 chunk, tokens = [], 0
-        yield from self._answer_chunk(chunk)
+        yield chunk
 
     def _answer_chunk(
-        self, chunk: list[tuple[T, Job | InvalidRequest]]
-    ) -> Iterator[tuple[T, Reply | InvalidRequest]]:
+        self, chunk: list[tuple[T, Job | InvalidRequest]], read: Callable[[Job, Outcome], R]
+    ) -> Iterator[tuple[T, R | InvalidRequest]]:
         try:
-            replies = iter(self.evaluate([job for _, job in chunk if isinstance(job, Job)]))
+            outcomes = iter(self._outcomes([job for _, job in chunk if isinstance(job, Job)]))
         except RequestTooLarge as error:  # memory is short: find out for which of them
             if isinstance(error, MemoryShort) and len(chunk) == 1:
                 raise
             for entry in chunk:
-                yield from self._answer_chunk([entry]) if chunk[1:] else [(entry[0], error)]
+                yield from self._answer_chunk([entry], read) if chunk[1:] else [(entry[0], error)]
             return
         for item, job in chunk:
-            yield item, next(replies) if isinstance(job, Job) else job
+            yield item, read(job, next(outcomes)) if isinstance(job, Job) else job
 
     def prepare(self, request: Request, cancelled: Event | None = None) -> Job:
         """Tokenize a request and decode its pictures, on the caller's thread."""
@@ -199,9 +221,23 @@ class D1:
         return self._worker.submit(jobs)
 
     def reply(self, job: Job, outcome: Outcome) -> Reply:
-        return read_reply(job, outcome.scores, self.calibration)
+        questions, raw = job.request.questions, self.raw_answers(job, outcome)
+        answers = {
+            name: self.answer(name, question, raw[name]) for name, question in questions.items()
+        }
+        return {"answers": answers, "usage": {"input_tokens": job.size, "output_tokens": 0}}
+
+    def raw_answers(self, job: Job, outcome: Outcome) -> dict[str, RawAnswer]:
+        return raw_answers(job, outcome.scores, outcome.hidden)
+
+    def answer(self, name: str, question: Question, raw: RawAnswer) -> Answer:
+        """With this model's fit or calibration."""
+        return read_answer(name, question, raw, self.calibration, self.fit)
 
     def evaluate(self, jobs: Sequence[Job]) -> list[Reply]:
+        return list(map(self.reply, jobs, self._outcomes(jobs)))
+
+    def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
         if not jobs:
             return []
         future = self.submit(jobs)
@@ -212,7 +248,7 @@ class D1:
             future.cancel()
             self._worker.interrupt()
             raise
-        return list(map(self.reply, jobs, future.result()))
+        return future.result()
 
     def tokenize(self, text: str, control: bool = False) -> Tokens:
         """Token ids. Only with `control` does `<|im_end|>` become a control token."""

@@ -202,7 +202,7 @@ def assert_own_answers(alone):
         assert float(row["urgency.score"]) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("moment", ["_decide_missing", "_write"])
+@pytest.mark.parametrize("moment", ["decide_missing", "_write"])
 def test_an_input_that_is_sorted_during_the_run(run, job, alone, monkeypatch, moment):
     write_lines(Path("in.jsonl"), STATES[:6])
     step = getattr(running, moment)
@@ -228,7 +228,7 @@ def test_an_input_that_is_sorted_during_the_run(run, job, alone, monkeypatch, mo
 def test_damaged_rows_are_decided_again(run, job, alone, monkeypatch, damage):
     write_lines(Path("in.jsonl"), STATES[:6])
     with monkeypatch.context() as patched:
-        patched.setattr(running, "write_output", Mock(side_effect=OSError("full")))
+        patched.setattr(running, "write_rows", Mock(side_effect=OSError("full")))
         assert run(*job, "-o", "out.csv").code == 2
     partial = Path("out.csv.partial")
     partial.write_bytes(b"".join(damage(partial.read_bytes().splitlines(True))))

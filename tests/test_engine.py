@@ -236,7 +236,7 @@ def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
     with D1.load("demo") as model, spy(Context, "__init__") as allocate:
         monkeypatch.setattr(hardware, "available_memory", lambda: 25_000_000)
         items = [parse_request(state, {"q": Q}) for state in ("short", text(15_000))]
-        results = model.stream(items, lambda request: request)
+        results = model.stream(items, lambda request: request, model.reply)
         assert "answers" in next(results)[1]
         with pytest.raises(MemoryShort, match="25 MB is free"):
             next(results)

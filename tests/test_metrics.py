@@ -8,7 +8,7 @@ from scipy import special, stats
 from sklearn import calibration, metrics
 
 from d1gguf.display.figures import decimal, percent
-from d1gguf.parity.fitting import fit_temperatures, held_out
+from d1gguf.parity.labelled.calibrating import fit_temperature, held_out
 from d1gguf.parity.metrics import Labelled, Prediction, drift, safe_margin
 
 
@@ -109,7 +109,7 @@ def test_figures_have_one_form():
 def test_a_known_miscalibration_is_recovered(temperature):
     probabilities, labels = sample(4000)
     skewed = decisions(special.softmax(np.log(probabilities) * temperature, axis=1), labels)
-    assert fit_temperatures(skewed) == pytest.approx({"choice": temperature}, rel=0.06)
+    assert fit_temperature(skewed) == pytest.approx(temperature, rel=0.06)
     assert Labelled(held_out(skewed)).summary()["ece"] < 0.03
 
 

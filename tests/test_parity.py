@@ -145,7 +145,7 @@ def test_user_text_stays_text_in_reports(tmp_path):
 
 def test_another_programs_report_is_not_replaced(tmp_path):
     (tmp_path / "report.md").write_text("my notes")
-    with pytest.raises(InvalidRequest, match="not a parity report"):
+    with pytest.raises(InvalidRequest, match="no parity report"):
         run_parity(None, tmp_path, "demo")
 
 
@@ -161,7 +161,12 @@ def test_malformed_cases_are_reported_by_line_before_any_model_loads(run, tmp_pa
     path.write_text(path.read_text() + "\n{broken\n")
     for command in (["parity"], ["eval"], ["calibrate", "-o", "c.json"]):
         errors = run(*command, path).err
-        for message in ["line 2: expected.q", "line 3: the id", "line 4: images.0", "line 6: not"]:
+        for message in [
+            "'maybe' is not one of yes, no (1 line: 2)",
+            "line 3: the id",
+            "line 4: images.0",
+            "line 6: not",
+        ]:
             assert message in errors
 
 
@@ -186,7 +191,7 @@ def test_eval_on_held_out_cases(run):
     result = run_eval(BUILT_IN, "demo", reorder=True)
     assert result["labelled"]["accuracy"] > 0.95
     assert 0 < result["reordered"]["mean_total_variation"] < 0.3  # unrestored order would be 0.6
-    assert "coverage" in run("eval", BUILT_IN, "-m", "demo", "--reorder").out
+    assert "precision" in run("eval", BUILT_IN, "-m", "demo", "--reorder").out
 
 
 def test_calibration_helps_and_is_tied_to_its_model(run, f32, demo, tmp_path):
@@ -218,7 +223,7 @@ def test_calibration_helps_and_is_tied_to_its_model(run, f32, demo, tmp_path):
         f32.load(calibration=file)
     with pytest.raises(ModelError, match="--rotations 1"):
         D1.load("demo", calibration=file, rotations=3)
-    file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
+    file.write_text(file.read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(InvalidRequest, match="upgrade d1gguf"):
         D1.load("demo", calibration=file)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from d1gguf.files.rows import Row
 from d1gguf.parity import metrics
 from d1gguf.parity.analysis import Comparison
 from d1gguf.parity.bounds import Rates, fewest_cases
@@ -22,7 +23,7 @@ def compared(changed, states=None):
     names = [f"q{n}" for n in range(changed.shape[1])]
     asked = parse_request("", dict.fromkeys(names, Q)).questions
     states = states or [str(n) for n in range(len(changed))]
-    cases = [Case(s, 0, parse_request(s, asked), {}, s, []) for s in states]
+    cases = [Case(s, "", Row(s, {}, parse_request(s, asked)), {}, []) for s in states]
 
     def results(flips):
         shares = ([[0.49, 0.51] if flip else [0.51, 0.49] for flip in row] for row in flips)

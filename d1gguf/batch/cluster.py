@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
-from ..api import D1, Calibration
+from ..api import D1, Calibration, Fit
 from ..errors import EngineError, InvalidRequest, ModelError
 from ..files.rows import Row
 from ..machine import hardware
@@ -39,8 +39,9 @@ class Decider:
 def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[tuple[str, RowResult]]:
     arguments = dict(settings.model)
     files = models.resolve(arguments["model"], arguments["mmproj"])
-    if path := arguments["calibration"]:
-        arguments["calibration"] = Calibration.read(path, files.model, arguments["rotations"])
+    for kind in (Calibration, Fit):  # read here, where their paths mean something
+        if path := arguments[kind.FORMAT]:
+            arguments[kind.FORMAT] = kind.read(path, files.model, arguments["rotations"])
     for name in ("model", "mmproj"):  # actors start in another folder
         if arguments[name] and Path(arguments[name]).is_file():
             arguments[name] = str(Path(arguments[name]).resolve())

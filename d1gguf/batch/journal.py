@@ -1,17 +1,21 @@
 """A run's progress on disk, from which it resumes after any kind of stop.
 
-OUT.job.json says what the run was asked, and OUT.partial is the record of its answers.
-OUT itself appears only when it is complete.
+OUT.job.json says what the run was asked, and OUT.partial is the record of its answers. OUT itself
+appears only when it is complete. The answers then move into OUT.job.json, for --update, as a JSON
+list with one line for each, so that it can be read a line at a time.
 """
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, naming
 from ..files import stored
-from ..files.record import Record
-from ..files.text import read_document
+from ..files.record import Line, Record, unsealed_line
+from ..files.text import parse_json, read_document
+
+_ANSWERS = b', "answers": [\n'
 
 
 def files_of(output: Path) -> list[Path]:
@@ -26,11 +30,15 @@ class Journal:
         self.record = Record(partial)
         self._job: dict[str, Any] = {}
 
-    def open(self, resume: bool, overwrite: bool) -> None:
-        """Read the run that is to be resumed, or refuse to start over another."""
-        if resume and self._manifest.exists():
-            self._job = read_document(self._manifest)
+    def open(self, goes_on: bool, overwrite: bool) -> None:
+        """Read the run that is to be resumed or updated, or refuse to start over another."""
+        if goes_on and self._manifest.exists():
+            with self._manifest.open("rb") as stream, naming(self._manifest):
+                first = stream.readline()
+                job = parse_json(first + b"]}") if first.endswith(_ANSWERS) else None
+            self._job = job or read_document(self._manifest)
             stored.check_stamp(self._job, "batch", self._manifest)
+            self._job.pop("answers", None)
         elif not overwrite:
             if self.record.path.exists():
                 advice = "pass --resume to finish it, or --overwrite to start again"
@@ -47,28 +55,54 @@ class Journal:
         complete = self.output.exists() and not self.record.path.exists()
         return self._job.get("summary") if complete else None
 
-    def check(self, identity: dict[str, Any]) -> None:
+    def changed(self, identity: dict[str, Any]) -> str | None:
+        """The first thing that differs from the run on disk, if there is one."""
         recorded = self._job.get("identity", {})
-        for what, value in identity.items() if self._job else ():
-            if recorded.get(what) != value and not (what == "input" and recorded.get(what) is None):
-                raise InvalidRequest(f"cannot resume: the {what} changed since the run began")
+        differing = (what for what, value in identity.items() if recorded.get(what) != value)
+        waived = ["input"] if recorded.get("input") is None else []
+        return next((what for what in differing if self._job and what not in waived), None)
+
+    def reopen(self, overwrite: bool) -> None:
+        """Make a finished run an unfinished one, unless a person has worked in its output."""
+        if (
+            self.summary
+            and not overwrite
+            and self._job.get("sha256") != stored.file_sha256(self.output)
+        ):
+            raise InvalidRequest(
+                f"{self.output} may have been edited since it was written; "
+                "keep a copy if you need one, and add --overwrite"
+            )
+        if self._job.pop("summary", None) or overwrite:
+            self._job["replaces"] = self._output_stamp()
+
+    def kept_answers(self) -> Iterator[tuple[str, Line]]:
+        if self._job:
+            with self._manifest.open("rb") as stream:
+                yield from filter(None, (unsealed_line(line.removeprefix(b",")) for line in stream))
 
     def begin(self, identity: dict[str, Any]) -> None:
         if not self._job:
             self.record.remove()
-            self._job = {"replaces": self._output_stamp()}
-        self._save(**stored.stamp("batch"), identity=identity)
+        self._job.setdefault("replaces", self._output_stamp())
         self.record.path.touch()
+        self._save(**stored.stamp("batch"), identity=identity)
 
     def accept_any_input(self) -> None:
         """Answers are found by content, so they serve whatever the input has become."""
         self._save(identity={**self._job["identity"], "input": None})
 
-    def about_to_finish(self, summary: dict[str, int]) -> None:
+    def about_to_finish(
+        self, summary: dict[str, int], draft: Path, answers: Iterable[bytes]
+    ) -> None:
         """Call it just before the output appears, so that a stop at any point can be resumed."""
         if "summary" not in self._job and self._output_stamp() != self._job["replaces"]:
             stored.refuse_existing(self.output)  # it appeared or changed during the run
-        self._save(summary=summary)
+        self._job |= {"summary": summary, "sha256": stored.file_sha256(draft)}
+        with stored.replacing(self._manifest) as manifest, manifest.open("wb") as stream:
+            stream.write(json.dumps(self._job).encode()[:-1] + _ANSWERS)
+            stream.writelines(b"," * (index > 0) + line for index, line in enumerate(answers))
+            stream.write(b"]}\n")
 
     def forget_if_empty(self) -> None:
         """A run that failed before its first row should not stand in the way of the next."""

@@ -1,33 +1,43 @@
 """A row's result: one JSON line, which tabular output flattens into columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidRequest
+from ..files.output import Share
 from ..files.record import Record
 from ..files.rows import Row
 from ..request.reply import distribution, top_option
 from ..request.schema import Question, Score, option_labels
+from .thresholds import Thresholds
 
 if TYPE_CHECKING:
     from ..api import D1
 
 RowResult = dict[str, Any]
+PARTS = ("answer", "probability", "review", "score", "level", "fit", "p")
 
 
 @dataclass(frozen=True)
 class Settings:
     model: dict[str, Any]
     """Keywords for `D1.load`."""
-    min_probability: float | None = None
+    thresholds: Thresholds | None = None
     ray_address: str | None = None
     ray_workers: int | None = None
+    chosen_parts: Collection[str] = PARTS
+
+    @property
+    def parts(self) -> set[str]:
+        """Which of a question's columns tabular output has."""
+        unused = {"review": self.thresholds, "fit": self.model["fit"]}
+        return {part for part in self.chosen_parts if unused.get(part, True)}
 
 
 def decide_rows(model: "D1", rows: Iterable[Row]) -> Iterator[tuple[str, RowResult]]:
     """Each row's key, and what is recorded under it."""
-    for row, result in model.stream(rows, Row.checked_request):
+    for row, result in model.stream(rows, Row.checked_request, model.reply):
         found = {"error": str(result)} if isinstance(result, InvalidRequest) else result
         yield row.key, {"id": row.id, **found}
 
@@ -39,24 +49,16 @@ def result_of(row: Row, record: Record) -> RowResult | None:
     return found and {**found, "id": row.id}
 
 
-def to_review(result: RowResult, questions: Iterable[str], min_probability: float) -> list[str]:
-    """The doubtful answers, or every question of a row that has none."""
-    if "error" in result:
-        return list(questions)
-    return [name for name, a in result["answers"].items() if top_option(a)[1] < min_probability]
-
-
-def answer_columns(name: str, question: Question, review: bool) -> dict[str, type]:
-    columns: dict[str, type] = {"answer": str, "probability": float}
-    columns |= {"review": bool} if review else {}
+def answer_columns(name: str, question: Question, parts: Collection[str]) -> dict[str, type]:
+    columns: dict[str, type] = {"answer": str, "probability": Share, "review": bool}
     columns |= {"score": float, "level": str} if isinstance(question, Score) else {}
-    columns |= {f"p.{label}": float for label in option_labels(question)}
-    return {f"{name}.{part}": kind for part, kind in columns.items()}
+    columns |= {"fit": str} | {f"p.{label}": Share for label in option_labels(question)}
+    return {f"{name}.{part}": kind for part, kind in columns.items() if part.split(".")[0] in parts}
 
 
 def flatten(result: RowResult) -> dict[str, Any]:
     """Values for the columns that `answer_columns` names; the writer picks those it has."""
-    cells: dict[str, Any] = {}
+    cells: dict[str, Any] = {"id": result["id"]}
     for name, answer in result.get("answers", {}).items():
         label, probability = top_option(answer)
         parts = {
@@ -65,6 +67,7 @@ def flatten(result: RowResult) -> dict[str, Any]:
             "review": False,
             "score": answer.get("score"),
             "level": answer.get("legend", {}).get(label),
+            "fit": answer.get("x_fit"),
             **{f"p.{option}": share for option, share in distribution(answer).items()},
         }
         cells |= {f"{name}.{part}": value for part, value in parts.items()}

@@ -1,53 +1,58 @@
 """A whole batch job: survey the input, decide the rows not yet done, write the output."""
 
 import hashlib
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .. import models
-from ..display.notices import progress_bar
+from ..display.notices import say_once
 from ..errors import D1Error, InvalidRequest, MemoryShort
 from ..files import stored
-from ..files.record import Record
-from ..files.rows import Row, RowSource
+from ..files.output import OutputRow, is_tabular, write_rows
+from ..files.rows import RowSource
 from . import version1
+from .deciding import decide_missing, line_to_keep, take_up
 from .journal import Journal
-from .results import RowResult, Settings, decide_rows, result_of, to_review
+from .results import PARTS, Settings, flatten, result_of
 from .survey import Survey, fingerprint, survey
-from .writers import is_tabular, write_output
 
 _KEPT = "Finished rows are kept; go on with --resume"
 
 
 def run_batch(
-    source: RowSource, output: Path, settings: Settings, resume: bool, overwrite: bool
+    source: RowSource,
+    output: Path,
+    settings: Settings,
+    *,
+    resume: bool,
+    update: bool,
+    overwrite: bool,
 ) -> dict[str, int]:
-    """Returns the counts of rows, of errors and of rows to review."""
-    tabular = is_tabular(output)
+    """Returns the counts of rows, of errors, of rows to review and of rows that were decided."""
+    is_tabular(output)  # a wrong name is refused before anything is written
     journal = Journal(output)
     with journal.record as record:
-        journal.open(resume, overwrite)
-        found = survey(source, tabular, settings.min_probability is not None)
+        journal.open(resume or update, overwrite)
+        found, model = survey(source, output, settings), _model_identity(settings.model)
         identity = {
             "questions": hashlib.sha256(ascii(source.questions).encode()).hexdigest(),
             "input": found.sha256,
-            **_model_identity(settings.model),
-            "--min-probability": settings.min_probability,
+            **model,
+            "--min-probability": settings.thresholds and settings.thresholds.as_json,
         }
-        if journal.version == 1:
-            journal.check({**identity, "input": version1.input_hash(source)})
-            version1.seal_lines(source, record)
+        if update:
+            _prepare_update(journal, model, overwrite)
         else:
-            journal.check(identity)
-        if summary := journal.summary:
-            return summary
+            _prepare_resume(journal, source, identity)
+            if summary := journal.summary:
+                return {**summary, "decided": 0}
         journal.begin(identity)
         try:
-            _decide_missing(source, found, record, settings)
-            return _write(source, found, journal, settings)
+            decided = decide_missing(source, found.rows, record, settings, update)
+            return {**_write(source, found, journal, settings), "decided": decided}
         except (OSError, MemoryShort) as error:
             advice = f". {_KEPT}" if record.path.stat().st_size else ""
             raise D1Error(f"{error}{advice}") from error
@@ -55,66 +60,69 @@ def run_batch(
             journal.forget_if_empty()
 
 
-def _decide_missing(source: RowSource, found: Survey, record: Record, settings: Settings) -> None:
-    def missing() -> Iterator[Row]:
-        for row in source.rows():
-            if row.key and row.key not in record:
-                yield row
-            else:
-                bar.total -= 1
+def _prepare_resume(journal: Journal, source: RowSource, identity: dict[str, Any]) -> None:
+    if journal.version == 1:
+        identity = {**identity, "input": version1.input_hash(source)}
+    if what := journal.changed(identity):
+        raise InvalidRequest(
+            f"cannot resume: the {what} changed since the run began; --update keeps what it can"
+        )
+    if journal.version == 1:
+        version1.seal_lines(source, journal.record)
 
-    with progress_bar("rows", found.rows) as bar:
-        rows = missing()
-        if first := next(rows, None):  # else no model need load
-            for key, result in _decide(chain([first], rows), settings):
-                record.add(key, result)
-                bar.update()
+
+def _prepare_update(journal: Journal, model: dict[str, Any], overwrite: bool) -> None:
+    journal.reopen(overwrite)
+    if what := journal.changed(model):
+        say_once(f"The {what} changed, so every row is decided again.")
+        journal.record.remove()
+    else:
+        take_up(journal.record, journal.kept_answers())
 
 
 def _write(
     source: RowSource, found: Survey, journal: Journal, settings: Settings
 ) -> dict[str, int]:
     counts = Counter({"rows": 0, "errors": 0, "review": 0})
+    tabular = is_tabular(journal.output)
 
-    def joined() -> Iterator[tuple[Row, RowResult]]:
+    def joined(kept: IO[bytes]) -> Iterator[OutputRow]:
         digest, result = hashlib.sha256(), None
         for row in source.rows():
             if (result := result_of(row, journal.record)) is None:
                 break
-            if settings.min_probability is not None:
+            if settings.thresholds:
                 questions = getattr(row.request, "questions", source.questions) or ()
-                result["review"] = to_review(result, questions, settings.min_probability)
+                result["review"] = settings.thresholds.to_review(result, questions)
             counts.update(rows=1, errors="error" in result, review=bool(result.get("review")))
             digest.update(fingerprint(row))
-            yield row, result
+            kept.write(b"" if "error" in result else line_to_keep(row, result))
+            cells = (
+                flatten(result) | {found.error_column: result.get("error")} if tabular else result
+            )
+            marked = [f"{name}.{part}" for name in result.get("review", ()) for part in PARTS]
+            yield OutputRow(row, cells, marked + [found.error_column] * ("error" in result))
         if result is None or digest.hexdigest() != found.sha256:
             journal.accept_any_input()
             raise InvalidRequest(f"{source.path} changed during the run. {_KEPT}")
 
-    with stored.replacing(journal.output) as draft:
-        write_output(draft, journal.output.suffix.lower(), joined(), found)
-        journal.about_to_finish(dict(counts))
+    with (
+        stored.replacing(journal.output) as draft,
+        tempfile.TemporaryFile(dir=draft.parent) as kept,
+    ):
+        write_rows(draft, journal.output.suffix.lower(), found.columns, joined(kept))
+        kept.seek(0)
+        journal.about_to_finish(dict(counts), draft, kept)
     journal.record.remove()
     return dict(counts)
 
 
 def _model_identity(arguments: dict[str, Any]) -> dict[str, Any]:
     files = models.resolve(arguments["model"], arguments["mmproj"])
+    fitted = {name: arguments[name] for name in ("calibration", "fit")}
     return {
         "model": models.sha256_of(files.model),
         "projector": files.projector_sha256(),
-        "calibration": arguments["calibration"] and models.sha256_of(arguments["calibration"]),
+        **{name: path and stored.file_sha256(path) for name, path in fitted.items()},
         "--rotations": arguments["rotations"],
     }
-
-
-def _decide(rows: Iterator[Row], settings: Settings) -> Iterator[tuple[str, RowResult]]:
-    if settings.ray_address:
-        from .cluster import decide_on_ray
-
-        yield from decide_on_ray(rows, settings)
-        return
-    from ..api import D1
-
-    with D1.load(**settings.model) as model:
-        yield from decide_rows(model, rows)

@@ -37,6 +37,6 @@ def seal_lines(source: RowSource, record: Record) -> None:
     for row in source.rows():
         if keys.setdefault(ascii(row.id), row.key) != row.key:
             keys[ascii(row.id)] = ""
-    for line in record.unsealed():
+    for line in record.keyless_lines():
         if "answers" in line and (key := keys.get(ascii(line.get("id")))):
             record.add(key, line)

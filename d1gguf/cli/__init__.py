@@ -11,7 +11,7 @@ import typer
 from .. import __version__
 from ..display.blocks import printable
 from ..errors import D1Error
-from . import ask, batch, bench, calibrate, doctor, evaluate, parity, pull, quantize, serve
+from . import ask, batch, bench, calibrate, doctor, evaluate, fit, parity, pull, quantize, serve
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask.ask)
@@ -20,6 +20,7 @@ app.command()(serve.serve)
 app.command()(parity.parity)
 app.command()(quantize.quantize)
 app.command("eval")(evaluate.evaluate)
+app.command()(fit.fit)
 app.command()(calibrate.calibrate)
 app.command()(bench.bench)
 app.command()(doctor.doctor)

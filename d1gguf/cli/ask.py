@@ -105,7 +105,10 @@ def _bars(reply: "Reply") -> list[Block]:
             [f"{k} {legend.get(k, '')}", f"{options[k]:.1%}", block * round(options[k] * BAR_WIDTH)]
             for k in labels
         ]
-        blocks += [Heading(f"{name}  ->  {verdict}"), Table(["", "", ""], rows)]
+        blocks += [
+            Heading(f"{name}  ->  {verdict}" + " (fitted)" * (answer.get("x_fit") == "applied")),
+            Table(["", "", ""], rows),
+        ]
         if hidden := len(options) - len(labels):
             blocks.append(f" and {hidden} less likely options")
     return blocks

@@ -5,7 +5,7 @@ from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
 from ..display.blocks import show
-from ..errors import require_extra
+from ..errors import InvalidRequest, require_extra
 from .inputs import InputOptions
 from .options import ModelOptions, Overwrite, with_options
 
@@ -33,12 +33,22 @@ def batch(
         Path,
         Argument(metavar="INPUT", help="JSON lines, CSV, TSV, Excel, Parquet, a folder, or -."),
     ],
-    output: Annotated[Path, Option("--output", "-o", help=".jsonl, .csv, .tsv or .parquet")],
+    output: Annotated[Path, Option("--output", "-o", help=".jsonl, .csv, .tsv, .xlsx or .parquet")],
     inputs: InputOptions,
     options: ModelOptions,
     min_probability: Annotated[
-        float | None, Option(min=0, max=1, help="Mark answers less likely than this for review.")
+        list[str] | None,
+        Option(metavar="[QUESTION=]P", help="Mark answers less likely than this for review."),
     ] = None,
+    columns: Annotated[
+        str | None,
+        Option(
+            help="What to add for each question, of answer,probability,review,score,level,fit,p."
+        ),
+    ] = None,
+    update: Annotated[
+        bool, Option("--update", help="Decide only the rows and questions that are new or changed.")
+    ] = False,
     resume: Annotated[bool, Option("--resume", help="Finish a run that was stopped.")] = False,
     overwrite: Overwrite = False,
     ray: Annotated[
@@ -48,22 +58,29 @@ def batch(
 ) -> None:
     """Ask the same questions of every row of a file. Exits with 1 if any row failed."""
     from ..batch.journal import files_of
-    from ..batch.results import Settings
+    from ..batch.results import PARTS, Settings
     from ..batch.run import run_batch
+    from ..batch.thresholds import Thresholds
+    from ..files.opening import open_rows
     from ..files.stored import refuse_input_as_output
 
     if ray:
         require_extra("ray", "ray")
-    refuse_input_as_output(output, source, inputs.questions)
-    settings = Settings(options.arguments(), min_probability, ray, ray_workers)
-    with inputs.opened(source, files_of(output)) as rows:
+    refuse_input_as_output(output, source, *inputs.questions or ())
+    parts = PARTS if columns is None else [part.strip().lower() for part in columns.split(",")]
+    if unknown := set(parts) - set(PARTS):
+        raise InvalidRequest(f"--columns has no {min(unknown)!r}, only: {', '.join(PARTS)}")
+    thresholds = Thresholds(min_probability) if min_probability else None
+    settings = Settings(options.arguments(), thresholds, ray, ray_workers, parts)
+    with open_rows(source, **inputs.keywords(), outputs=files_of(output)) as rows:
         try:
-            counts = run_batch(rows, output, settings, resume, overwrite)
+            counts = run_batch(
+                rows, output, settings, resume=resume, update=update, overwrite=overwrite
+            )
         except KeyboardInterrupt:
             show(["\nStopped. Finished rows are kept; go on with --resume."], stderr=True)
             raise
-    summary = "rows {rows:,}, errors {errors:,}".format_map(counts)
-    if min_probability is not None:
-        summary += f", to review {counts['review']:,}"
-    show([f"{output}: {summary}"], stderr=True)
+    summary = "rows {rows:,}, errors {errors:,}"
+    summary += ", to review {review:,}" * bool(thresholds) + ", decided now {decided:,}" * update
+    show([f"{output}: {summary.format_map(counts)}"], stderr=True)
     raise Exit(1 if counts["errors"] else 0)

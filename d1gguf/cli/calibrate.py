@@ -4,22 +4,36 @@ from typing import Annotated
 from typer import Option
 
 from ..display.blocks import show
-from .options import AsJson, LabelledCases, ModelOptions, Overwrite, print_json, with_options
+from .inputs import CaseOptions
+from .options import (
+    AnswersRecord,
+    AsJson,
+    LabelledCases,
+    ModelOptions,
+    Overwrite,
+    print_json,
+    with_options,
+)
 
 
-@with_options("calibration")
+@with_options("calibration", "fit")
 def calibrate(
-    options: ModelOptions,
     cases: LabelledCases,
     output: Annotated[Path, Option("--output", "-o", help="The file for --calibration.")],
+    inputs: CaseOptions,
+    options: ModelOptions,
+    record: AnswersRecord = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Fit temperatures to labelled cases, and report their gain on held-out ones."""
-    from ..parity.fitting import describe, run_calibration
+    """Fit temperatures to labelled cases, and keep those that help on held-out ones."""
+    from ..parity import run_calibration
+    from ..parity.labelled.sections import describe_calibration
 
-    result = run_calibration(cases, output, overwrite=overwrite, **options.arguments())
+    result = run_calibration(
+        inputs.read(cases), output, record=record, overwrite=overwrite, **options.arguments()
+    )
     if as_json:
         print_json(result)
     else:
-        show([*describe(result), f"\nWrote {output}, for --calibration."])
+        show([*describe_calibration(result), f"\nWrote {output}, for --calibration."])

@@ -4,7 +4,7 @@ from ..display.blocks import show
 from .options import CACHE_OPTIONS, AsJson, ModelOptions, print_json, with_options
 
 
-@with_options(*CACHE_OPTIONS, "calibration", "rotations")
+@with_options(*CACHE_OPTIONS, "calibration", "fit", "rotations")
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
     from ..diagnostics.doctor import examine

@@ -1,33 +1,29 @@
 """The options of commands that read rows from a file."""
 
-import shutil
-import sys
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from ..errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from ..files.rows import RowSource
-    from ..files.tables.header import Layout
+    from ..parity.cases import Cases
 
 Columns = list[str] | None
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    questions: Annotated[Path | None, Option("--questions", "-q", help="JSON or YAML.")] = None
+    questions: Annotated[list[Path] | None, Option("--questions", "-q", help="JSON or YAML.")] = (
+        None
+    )
     state_column: Annotated[
         Columns, Option(help="The text's column. With several or none, the state is JSON.")
     ] = None
     image_column: Annotated[Columns, Option(help="A column that names a picture.")] = None
+    id_column: Annotated[str | None, Option(help="The column of row ids. [default: id]")] = None
     sheet: Annotated[str | None, Option(help="Which Excel sheet, if there are several.")] = None
     header_row: Annotated[
         int | None, Option(min=1, help="The row or line of the column names. [default: found]")
@@ -46,52 +42,26 @@ class InputOptions:
         str | None, Option("--format", help="The input's, if its name does not say. [stdin: jsonl]")
     ] = None
 
-    @contextmanager
-    def opened(self, source: Path, outputs: Collection[Path] = ()) -> Iterator["RowSource"]:
-        from ..files.requests import read_questions
-        from ..files.rows import RowSource
-        from ..files.text import STDIN
+    def keywords(self) -> dict[str, Any]:
+        """For `open_rows`. Of several question files, the last counts."""
+        return {**asdict(self), "questions": self.questions[-1] if self.questions else None}
 
-        kind, layout = self._format_of(source), self._layout()
-        if not (self.questions or "json" in kind):
-            raise InvalidRequest("name the questions to ask with --questions FILE")
-        asked = read_questions(self.questions) if self.questions else None
-        with ExitStack() as stack:
-            path = source
-            if source == STDIN or source.is_fifo():  # the input is read more than once
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stdin")
-                piped = sys.stdin.buffer
-                if source != STDIN:
-                    piped = stack.enter_context(source.open("rb"))
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(piped, copy)
-            columns = self.state_column or [], self.image_column or []
-            ours = [output.parent.resolve() / output.name for output in outputs]
-            yield RowSource(path, kind, asked, *columns, layout, source.parent, ours)
 
-    def _format_of(self, source: Path) -> str:
-        from ..files.rows import FORMATS
-        from ..files.text import STDIN
+@dataclass(frozen=True)
+class CaseOptions(InputOptions):
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="QUESTION=COLUMN", help="[default: the column named like the question]"),
+    ] = None
 
-        if source.is_dir():
-            return "folder"
-        if source != STDIN and not source.exists():
-            raise InvalidRequest(f"{source} does not exist")
-        kind = self.input_format or ("jsonl" if source == STDIN else source.suffix)
-        if (kind := kind.lower().lstrip(".")) not in FORMATS:
-            known = ", ".join(FORMATS)
-            raise InvalidRequest(f"save {source} as, or name with --format, one of: {known}")
-        return kind
+    def read(self, path: Path, questions: Path | None = None) -> "Cases":
+        from ..parity import read_cases
+        from ..request.values import unique_keys
 
-    def _layout(self) -> "Layout":
-        from ..files.tables.header import Layout
-        from ..files.text import UTF_8
-
-        try:
-            "".encode(self.encoding or UTF_8)
-        except LookupError:
-            raise InvalidRequest(f"there is no text encoding {self.encoding!r}") from None
-        delimiter = self.delimiter and _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise InvalidRequest(f"--delimiter is one character or `tab`, not {delimiter!r}")
-        return Layout(self.sheet, self.encoding or UTF_8, delimiter, self.header_row, self.quotes)
+        pairs = [given.partition("=") for given in self.label or ()]
+        if not all(name.strip() and column.strip() for name, _, column in pairs):
+            raise InvalidRequest("--label takes QUESTION=COLUMN")
+        label = unique_keys((name.strip(), column) for name, _, column in pairs)
+        keywords = self.keywords()
+        keywords["questions"] = questions or keywords["questions"]
+        return read_cases(path, label, **keywords)

@@ -25,7 +25,16 @@ MaxDrift = Annotated[
 MinAgreement = Annotated[
     float | None, Option(min=0, max=1, help="The least share of equal answers. [verdict: 0.99]")
 ]
-LabelledCases = Annotated[Path, Argument(help="JSON lines of {id, state, questions, expected}.")]
+Reference = Annotated[
+    str | None, Option(help="A checkpoint folder, an unquantized GGUF, or BF16. [default: d1-3B's]")
+]
+LabelledCases = Annotated[
+    Path, Argument(help="A table, or JSON lines of {state, questions, expected}.")
+]
+AnswersRecord = Annotated[
+    Path | None,
+    Option("--record", help="Keep the model's answers here, and use those that it holds."),
+]
 KERNEL_HELP = "On x86: auto, avx512-vnni, avx-vnni or avx2 for ours, or llama.cpp for its own."
 CACHE_OPTIONS = "cache_mb", "cache_dir", "cache_dir_mb"
 MODEL_HELP = "Q4_K_M, Q8_0, BF16, the toy 'demo', or a GGUF file."
@@ -62,6 +71,7 @@ class ModelOptions:
     ] = None
     cache_dir_mb: Annotated[int, Option(min=0, help="How much --cache-dir may hold.")] = 2048
     calibration: Annotated[Path | None, Option(help="A file from `d1gguf calibrate`.")] = None
+    fit: Annotated[Path | None, Option(help="A file from `d1gguf fit`.")] = None
     rotations: Annotated[
         int, Option(help="Average each choice over up to this many rotations of its options.")
     ] = 1

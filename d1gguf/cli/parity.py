@@ -6,24 +6,31 @@ from typer import Argument, Exit, Option
 from ..display.blocks import show
 from ..errors import require_extra
 from ..models import DEFAULT_MODEL
-from .options import CACHE_OPTIONS, MODEL_HELP, MaxDrift, MinAgreement, ModelOptions, with_options
+from .inputs import CaseOptions
+from .options import (
+    CACHE_OPTIONS,
+    MODEL_HELP,
+    MaxDrift,
+    MinAgreement,
+    ModelOptions,
+    Reference,
+    with_options,
+)
 
 
 @with_options("model", *CACHE_OPTIONS, "calibration", "rotations")
 def parity(
     options: ModelOptions,
+    inputs: CaseOptions,
     cases: Annotated[
-        Path | None, Argument(help="JSON lines of {id, state, questions}. [default: built-in]")
+        Path | None, Argument(help="A table or JSON lines. [default: built-in]")
     ] = None,
     out: Annotated[Path, Option("--out", "-o", help="The report's folder.")] = Path("parity"),
     model: Annotated[
         list[str] | None,
         Option("--model", "-m", envvar="D1GGUF_MODEL", help=f"{MODEL_HELP} Repeatable."),
     ] = None,
-    reference: Annotated[
-        str | None,
-        Option(help="A checkpoint folder, an unquantized GGUF, or BF16. [default: d1-3B's]"),
-    ] = None,
+    reference: Reference = None,
     record: Annotated[
         Path | None, Option(help="Where reference results are kept. [default: in --out]")
     ] = None,
@@ -43,13 +50,14 @@ def parity(
     from ..parity.sections import summary
 
     report = run_parity(
-        cases,
+        inputs.read(cases) if cases else None,
         out,
         model or DEFAULT_MODEL,
         mmproj=options.mmproj,
         device=options.device.value,
         threads=options.threads,
         kernel=options.kernel,
+        fit=options.fit,
         reference=reference,
         record=record,
         float32=float32,

@@ -3,7 +3,7 @@ from ..display.notices import say_once
 from .options import CACHE_OPTIONS, ModelOptions, with_options
 
 
-@with_options("device", "kernel", "threads", *CACHE_OPTIONS, "calibration", "rotations")
+@with_options("device", "kernel", "threads", *CACHE_OPTIONS, "calibration", "fit", "rotations")
 def pull(options: ModelOptions) -> None:
     """Download and verify a model and its projector, and print where they are."""
     files = models.resolve(options.model, options.mmproj)

@@ -6,14 +6,16 @@ from typer import Argument, Exit, Option
 
 from ..display.blocks import show
 from ..errors import InvalidRequest
+from .inputs import CaseOptions
 from .options import CACHE_OPTIONS, MaxDrift, MinAgreement, ModelOptions, Overwrite, with_options
 
 
-@with_options("model", *CACHE_OPTIONS, "calibration", "rotations")
+@with_options("model", *CACHE_OPTIONS, "calibration", "fit", "rotations")
 def quantize(
     options: ModelOptions,
+    inputs: CaseOptions,
     source: Annotated[str, Argument(help="BF16, an unquantized GGUF, or a checkpoint folder.")],
-    cases: Annotated[Path, Option(help="JSON lines of {id, state, questions}; labels optional.")],
+    cases: Annotated[Path, Option(help="A table or JSON lines; labels are optional.")],
     out: Annotated[Path, Option("--out", "-o", help="The folder for the file and its report.")],
     max_drift: MaxDrift = None,
     min_agreement: MinAgreement = None,
@@ -27,7 +29,7 @@ def quantize(
 
     report = run_quantize(
         source,
-        cases,
+        inputs.read(cases),
         out,
         mmproj=options.mmproj,
         max_drift=max_drift,

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ..errors import InvalidRequest
@@ -32,6 +32,8 @@ class Outcome:
     scores: list[list[float]]
     """The option scores of each branch."""
     reused_tokens: int
+    hidden: dict[int, Floats] = field(default_factory=dict)
+    """The last hidden state of each branch, if the model keeps them."""
 
 
 class Abandoned(Exception):
@@ -101,7 +103,7 @@ class Executor:
                     if done:  # only now, so that the last pass's checkpoints are saved
                         between_passes(left)
                     rows = context.evaluate(step, pictures, logits)
-                    self._read(step, rows, jobs, outcomes)
+                    self._read(step, rows, context.editor.hidden, jobs, outcomes)
                     done, left = step, left - step.size
             self._files.check_unchanged()
         except BaseException as error:
@@ -120,13 +122,20 @@ class Executor:
         return min(size, (last // LOGITS_STEP + 1) * LOGITS_STEP)
 
     def _read(
-        self, step: Evaluate, rows: list[Floats], jobs: Sequence[Job], outcomes: list[Outcome]
+        self,
+        step: Evaluate,
+        rows: list[Floats],
+        hidden: list[Floats],
+        jobs: Sequence[Job],
+        outcomes: list[Outcome],
     ) -> None:
         outputs = (readers for piece in step.slices for readers in piece.outputs.values())
-        for readers, logits in zip(outputs, rows, strict=True):
+        for index, (readers, logits) in enumerate(zip(outputs, rows, strict=True)):
             for job, branch in readers:
                 body = jobs[job].asked[branch].body
                 outcomes[job].scores[branch] = option_scores(logits, body, self._normalise)
+                if hidden:
+                    outcomes[job].hidden[branch] = hidden[index]
 
     def _save(self, context: Context, sequence: int, tokens: Tokens) -> None:
         self.cache.save_trunk(tokens, context.saved_size(sequence), partial(context.save, sequence))

@@ -1,17 +1,20 @@
 """Logits to answers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..display.notices import say_once
 from ..errors import EngineError, InvalidRequest
 from ..request.prompt import Body
-from ..request.reply import Reply, make_answer
+from ..request.reply import Answer, make_answer
 from ..request.schema import Question
 from ..request.tokenizing import Job
+from .fit import Fit
 
 
 class CalibrationHook(Protocol):
@@ -38,18 +41,48 @@ def softmax(scores: Sequence[float]) -> list[float]:
     return [weight / total for weight in weights]
 
 
-def read_reply(job: Job, scores: list[list[float]], calibration: CalibrationHook | None) -> Reply:
-    """The reply to a job, from the option scores of each of its branches."""
+@dataclass(frozen=True)
+class RawAnswer:
+    """What the model itself says to a question, before a fit or a calibration."""
+
+    scores: list[float]
+    hidden: NDArray[np.floating] | None = None
+
+
+def raw_answers(
+    job: Job, scores: list[list[float]], hidden: Mapping[int, NDArray[np.float32]]
+) -> dict[str, RawAnswer]:
+    """From the option scores and hidden states of a job's branches, with rotations averaged."""
     turns: dict[str, list[list[float]]] = {}
-    for asked, row in zip(job.asked, scores, strict=True):
+    unrotated: dict[str, int] = {}
+    for branch, (asked, row) in enumerate(zip(job.asked, scores, strict=True)):
         turns.setdefault(asked.name, []).append(row[-asked.shift :] + row[: -asked.shift])
-    answers = {}
-    for name, question in job.request.questions.items():
-        row = turns[name][0] if len(turns[name]) == 1 else _log_mean_probability(turns[name])
-        if calibration is not None:
-            row = _calibrated(calibration, question, row)
-        answers[name] = make_answer(question, softmax(row))
-    return {"answers": answers, "usage": {"input_tokens": job.size, "output_tokens": 0}}
+        unrotated.setdefault(asked.name, branch)
+    return {
+        name: RawAnswer(
+            _log_mean_probability(rows) if rows[1:] else rows[0], hidden.get(unrotated[name])
+        )
+        for name, rows in turns.items()
+    }
+
+
+def read_answer(
+    name: str,
+    question: Question,
+    raw: RawAnswer,
+    calibration: CalibrationHook | None,
+    fit: Fit | None,
+) -> Answer:
+    """A fit has learnt its own scale, so a question that has one is not calibrated as well."""
+    if fit and (correction := fit.correction_for(question)):
+        scores = correction.apply(np.array(raw.scores), raw.hidden).tolist()
+        return {**make_answer(question, softmax(scores)), "x_fit": "applied"}
+    scores = raw.scores if calibration is None else _calibrated(calibration, question, raw.scores)
+    answer = make_answer(question, softmax(scores))
+    if fit and fit.is_reworded(name, question):
+        say_once(f"The question {name!r} is not worded as when it was fitted, so it gets no fit.")
+        answer["x_fit"] = "reworded"
+    return answer
 
 
 def _log_mean_probability(rows: list[list[float]]) -> list[float]:

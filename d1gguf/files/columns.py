@@ -49,8 +49,8 @@ def is_blank(cell: Any) -> bool:
     return cell is None
 
 
-def id_of(record: Mapping[str, Any], number: int) -> Any:
-    given = next((plain(v) for name, v in record.items() if column_key(name) == "id"), None)
+def id_of(record: Mapping[str, Any], column: str, number: int) -> Any:
+    given = next((plain(v) for name, v in record.items() if column_key(name) == column), None)
     return number if given in (None, "") else given
 
 

@@ -4,6 +4,7 @@ A key is a hash of what was asked, so an answer can only ever meet its own quest
 with its key and a checksum. One that fails the checksum is passed over, and its work is done again.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -41,7 +42,7 @@ class Record:
             self._index = stack.enter_context(closing(sqlite3.connect("")))
             self._index.execute("CREATE TABLE lines (key PRIMARY KEY, offset) WITHOUT ROWID")
             for offset, line in self._lines():
-                if key := _key_of(line):
+                if key := _checked_key(line):
                     self._remember(key, offset)
             stack.callback(self._close_stream)
             self._held = stack.pop_all()
@@ -58,25 +59,22 @@ class Record:
             return None
         stream = self._stream = self._stream or self.path.open("rb")
         stream.seek(offset)
-        if _key_of(line := stream.readline()) != key:
+        found, value = unsealed_line(stream.readline()) or (None, {})
+        if found != key:
             raise InvalidRequest(f"{self.path} was changed while it was in use")
-        value: Line = json.loads(line)
-        del value["key"], value["check"]
         return value
 
     def add(self, key: str, value: Line) -> None:
         stream = self._appending()
-        text = json.dumps({**value, "key": key}, ensure_ascii=False)
-        body = text.encode(errors="backslashreplace")[:-1]
         offset = stream.seek(0, os.SEEK_END)
-        stream.write(body + _CHECK + b'"%08x"}\n' % zlib.crc32(body))
+        stream.write(sealed_line(key, value))
         stream.flush()
         self._remember(key, offset)
         if time.monotonic() - self._synced > _SYNC_SECONDS:
             os.fsync(stream.fileno())
             self._synced = time.monotonic()
 
-    def unsealed(self) -> Iterator[Line]:
+    def keyless_lines(self) -> Iterator[Line]:
         """The whole lines that have no key: a header, and those of format version 1."""
         for _, line in self._lines():
             with suppress(ValueError, RecursionError):
@@ -118,7 +116,26 @@ class Record:
         return found[0] if found else None
 
 
-def _key_of(line: bytes) -> str | None:
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def sealed_line(key: str, value: Line) -> bytes:
+    text = json.dumps({**value, "key": key}, ensure_ascii=False)
+    body = text.encode(errors="backslashreplace")[:-1]
+    return body + _CHECK + b'"%08x"}\n' % zlib.crc32(body)
+
+
+def unsealed_line(line: bytes) -> tuple[str, Line] | None:
+    """Its key and value, or None if it is damaged."""
+    if not _checked_key(line):
+        return None
+    value = json.loads(line)
+    del value["check"]
+    return value.pop("key"), value
+
+
+def _checked_key(line: bytes) -> str | None:
     seal = _SEAL.fullmatch(line, max(0, line.rfind(b'"key": "')))
     if seal and int(seal[2], 16) == zlib.crc32(line[: line.rindex(_CHECK)]):
         return seal[1].decode()

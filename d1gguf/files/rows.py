@@ -5,7 +5,7 @@ import os
 from base64 import b64encode
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,21 @@ from ..request.schema import Request
 from ..request.values import MAX_DOCUMENT_CHARACTERS, check_content, fold_keys
 from .columns import holds_labels, id_of, is_blank, plain, require_column
 from .folder import Entry, list_folder
+from .record import key_of
 from .requests import read_state
 from .tables import TABLE_FORMATS, read_table
-from .tables.header import UNNAMED, Layout, column_key
+from .tables.header import UNNAMED, Layout, PlacedCells, column_key
 from .text import numbered_lines, parse_json, read_document
 
 FORMATS = ("jsonl", "ndjson", "json", *TABLE_FORMATS)
 TEXT_SUFFIXES = (".txt", ".md", ".log", ".json")
 _REQUEST_FIELDS = document.FIELDS | {"id", "expected", "labels", "tags", "model"}
-_NOTHING = "there is no text and no picture to decide on"
 _NO_QUESTIONS = "the row has no questions, and --questions was not given"
+
+
+class NothingToDecide(InvalidRequest):
+    def __init__(self, reason: str = "there is no text and no picture to decide on") -> None:
+        super().__init__(reason)
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,12 @@ class Row:
     request: Request | InvalidRequest
     key: str = ""
     """A hash of the request and its pictures' content. A row with an error has none."""
+    subject: str = ""
+    """The same without the questions."""
+    number: int = 0
+    """Its line, or its row in a sheet."""
     original: Any = None
-    """A Parquet row as Arrow holds it, since Python cannot hold every cell exactly."""
+    """As its file's reader holds it: text cannot hold every cell of Parquet or Excel exactly."""
 
     def checked_request(self) -> Request:
         if isinstance(self.request, InvalidRequest):
@@ -60,33 +69,51 @@ class RowSource:
     """Where relative picture paths start."""
     outputs: Collection[Path] = ()
     """Resolved paths that are not input, even if they lie in the input folder."""
+    id_column: str | None = None
+    label_columns: Sequence[str] = ()
     _picture_hashes: dict[Path, bytes] = field(default_factory=dict)
 
     def rows(self) -> Iterator[Row]:
         if self.format == "folder":
-            return (self._file_row(*entry) for entry in self._files)
+            return (self._file_row(n, *entry) for n, entry in enumerate(self._files, 1))
         if self.format in ("jsonl", "ndjson"):
             lines = enumerate(numbered_lines(self.path), 1)
             return (self._line_row(number, *line) for number, line in lines)
         if self.format == "json":
             if not isinstance(values := read_document(self.path), list):
                 raise InvalidRequest(f"{self.path}: expected a JSON list with one item a row")
-            return (self._value_row(number, value) for number, value in enumerate(values, 1))
+            return (
+                self._value_row(number, value, number) for number, value in enumerate(values, 1)
+            )
         return self._table_rows()
 
-    def _row(self, id_: Any, cells: Mapping[str, Any], make: Callable[[], Request]) -> Row:
+    def _row(
+        self,
+        id_: Any,
+        cells: Mapping[str, Any],
+        make: Callable[[], Request],
+        number: int,
+        original: Any = None,
+    ) -> Row:
         try:
             request = make()
         except InvalidRequest as error:
-            return Row(id_, cells, error)
-        own = request.questions is not self.questions
-        asked = ascii(request.questions) if own else self._questions_text
-        shown = ascii([request.state, asked, *map(self._picture_hash, request.images)])
-        return Row(id_, cells, request, hashlib.sha256(shown.encode()).hexdigest()[:32])
+            return Row(id_, cells, error, number=number, original=original)
+        subject = key_of(request.state, *map(self._picture_hash, request.images))
+        asked = self._questions_text if request.questions is self.questions else request.questions
+        return Row(id_, cells, request, key_of(subject, str(asked)), subject, number, original)
+
+    @cached_property
+    def id_key(self) -> str:
+        return column_key(self.id_column or "id")
+
+    @cached_property
+    def _not_state(self) -> set[str]:
+        return {self.id_key, *map(column_key, self.label_columns)}
 
     @cached_property
     def _questions_text(self) -> str:
-        return ascii(self.questions)
+        return str(self.questions)
 
     def _picture_hash(self, picture: Path | bytes) -> bytes:
         if isinstance(picture, bytes):
@@ -99,7 +126,8 @@ class RowSource:
         return self._picture_hashes[picture]
 
     def _table_rows(self) -> Iterator[Row]:
-        wanted = [*self.state_columns, *self.image_columns]
+        wanted = [*self.state_columns, *self.image_columns, *self.label_columns]
+        wanted += [self.id_column] if self.id_column else []
         table = read_table(self.path, self.format, wanted, self.layout)
         keys = [column_key(name) for name in table.header]
         spelled = dict(zip(keys, table.header, strict=True))
@@ -113,39 +141,38 @@ class RowSource:
                 if cell != "" or key != UNNAMED.format(place)
             }
             kept = dict(zip(table.header, padded, strict=False))
+            request = partial(self._from_columns, record, spelled)
             if any(map(str.strip, cells[len(keys) :])):
-                problem = f"the row has {len(cells)} cells and the header {len(keys)}"
-                problem += f"; left over: {', '.join(cells[len(keys) :])}"
-                yield Row(id_of(record, number), kept, InvalidRequest(problem))
-            else:
-                request = partial(self._from_columns, record, spelled)
-                row = self._row(id_of(record, number), kept, request)
-                yield replace(row, original=getattr(cells, "original", None))
+                request = partial(_refuse_extra_cells, cells, len(keys))
+            assert isinstance(cells, PlacedCells)
+            yield self._row(
+                id_of(record, self.id_key, number), kept, request, cells.number, cells.original
+            )
 
     def _line_row(self, number: int, line_number: int, line: str) -> Row:
         try:
             with naming(f"line {line_number}"):
-                return self._value_row(number, parse_json(line))
+                return self._value_row(number, parse_json(line), line_number)
         except InvalidRequest as error:
-            return Row(number, {}, error)
+            return Row(number, {}, error, number=line_number, original=line)
 
-    def _value_row(self, number: int, value: Any) -> Row:
+    def _value_row(self, number: int, value: Any, place: int) -> Row:
         try:  # the row's other fields are kept too, and may hold pictures
             check_content(value, (), MAX_DOCUMENT_CHARACTERS)
         except InvalidRequest as error:
-            return Row(number, {}, error)
+            return Row(number, {}, error, number=place)
         record = value if isinstance(value, dict) else {"state": value}
-        keys = set(map(column_key, record))
+        keys, id_ = set(map(column_key, record)), id_of(record, self.id_key, number)
         only_pictures = keys & set(document.PICTURE_FIELDS) and keys <= _REQUEST_FIELDS
         if self.state_columns or self.image_columns or not ("state" in keys or only_pictures):
-            return self._row(id_of(record, number), record, partial(self._from_columns, record, {}))
-        if others := sorted(keys - _REQUEST_FIELDS)[:1]:
+            return self._row(id_, record, partial(self._from_columns, record, {}), place, record)
+        if others := sorted(keys - _REQUEST_FIELDS - self._not_state)[:1]:
             say_once(
                 f"A line with `state` is a request, so the model does not see {others[0][:80]!r}. "
                 "To have it seen, name the fields with --state-column."
             )
         cells = {key: item for key, item in record.items() if column_key(key) != "questions"}
-        return self._row(id_of(record, number), cells, partial(self._from_document, record))
+        return self._row(id_, cells, partial(self._from_document, record), place, record)
 
     def _from_document(self, record: dict[str, Any]) -> Request:
         own = any(v is not None for key, v in record.items() if column_key(key) == "questions")
@@ -154,7 +181,7 @@ class RowSource:
         request = document.read_request(record, folder=self.folder, questions=self.questions)
         # With questions of its own, a line is a whole request, which may well have no state.
         if not (own or request.images) and is_blank(fold_keys(record).get("state")):
-            raise InvalidRequest(_NOTHING)
+            raise NothingToDecide
         return request
 
     def _from_columns(self, record: dict[str, Any], spelled: Mapping[str, str]) -> Request:
@@ -165,7 +192,9 @@ class RowSource:
             for wanted in (self.state_columns, self.image_columns)
         )
         images = [self._picture(cell) for name in shown for cell in _items(record[name]) if cell]
-        others = [name for name in record if name not in (names.get("id"), *shown)]
+        others = [
+            name for key, name in names.items() if key not in self._not_state and name not in shown
+        ]
         columns = chosen or [n for n in others if self._is_state(spelled.get(n, n), record[n])]
         state: Any = {name: plain(record[name]) for name in columns}
         if is_blank(state):
@@ -197,7 +226,7 @@ class RowSource:
 
     def _request(self, state: Any, images: Sequence[Any]) -> Request:
         if is_blank(state) and not images:
-            raise InvalidRequest(_NOTHING)
+            raise NothingToDecide
         if self.questions is None:
             raise InvalidRequest(_NO_QUESTIONS)
         return document.parse_request(state, self.questions, images)
@@ -207,7 +236,7 @@ class RowSource:
         """Listed once, so that every pass over a folder that is being filled sees the same rows."""
         return list(list_folder(self.path, self.outputs))
 
-    def _file_row(self, path: Path, problem: InvalidRequest | None) -> Row:
+    def _file_row(self, number: int, path: Path, problem: InvalidRequest | None) -> Row:
         def request() -> Request:
             if problem:
                 raise problem
@@ -218,7 +247,14 @@ class RowSource:
             known = " ".join(sorted(pictures.SUFFIXES + TEXT_SUFFIXES))
             raise InvalidRequest(f"not a picture or text file ({known})")
 
-        return self._row(path.relative_to(self.path).as_posix(), {}, request)
+        return self._row(path.relative_to(self.path).as_posix(), {}, request, number)
+
+
+def _refuse_extra_cells(cells: Sequence[str], width: int) -> Request:
+    left_over = ", ".join(cells[width:])
+    raise InvalidRequest(
+        f"the row has {len(cells)} cells and the header {width}; left over: {left_over}"
+    )
 
 
 def _items(cell: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Files that users keep. Each names its format and version, and is never left half written."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,15 @@ from typing import Any
 
 from ..errors import InvalidRequest
 
-VERSIONS = {"calibration": 1, "reference": 2, "batch": 2, "report": 1, "eval": 1}
+VERSIONS = {
+    "calibration": 2,
+    "fit": 1,
+    "answers": 1,
+    "reference": 2,
+    "batch": 2,
+    "report": 1,
+    "eval": 1,
+}
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -32,8 +41,15 @@ def refuse_existing(path: Path) -> None:
 
 def refuse_input_as_output(output: Path, *inputs: str | os.PathLike[str] | None) -> None:
     for path in filter(None, inputs):
-        if output.exists() and Path(path).exists() and output.samefile(path):
+        both_exist = output.exists() and Path(path).exists()
+        if output.samefile(path) if both_exist else output.resolve() == Path(path).resolve():
             raise InvalidRequest(f"the output cannot be the input {path}")
+
+
+def check_output(output: Path, overwrite: bool, *inputs: str | os.PathLike[str] | None) -> None:
+    refuse_input_as_output(output, *inputs)
+    if not overwrite:
+        refuse_existing(output)
 
 
 @contextmanager
@@ -48,6 +64,14 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..display.notices import say_once
 from ..errors import ModelError
+from ..files.stored import file_sha256
 
 DEFAULT_MODEL = "Q4_K_M"
 DEFAULT_PROJECTOR = "BF16"
@@ -196,11 +197,8 @@ def sha256_of(path: Path) -> str:
         *noted_stamp, noted = json.loads(note.read_bytes())
         if noted_stamp == stamp:
             return str(noted)
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
+    digest = file_sha256(path)
     with suppress(OSError):  # with a read-only cache, it is hashed every time
         note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(json.dumps([*stamp, digest.hexdigest()]))
-    return digest.hexdigest()
+        note.write_text(json.dumps([*stamp, digest]))
+    return digest

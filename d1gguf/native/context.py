@@ -35,7 +35,7 @@ class Context:
     def __init__(self, model: Model, cells: int) -> None:
         self.cells = cells
         self.lengths: dict[int, int] = {}
-        self.editor = GraphEditor(model.shape, model.substitution)
+        self.editor = GraphEditor(model.shape, model.substitution, model.keeps_hidden)
         self._model = model
         self._callback = llama_cpp.ggml_backend_sched_eval_callback(self.editor)
         settings = llama_cpp.llama_context_default_params()
@@ -49,7 +49,7 @@ class Context:
         settings.abort_callback_data = model.stop.address
         if model.shape.is_float32:
             settings.type_k = settings.type_v = llama_cpp.GGML_TYPE_F32
-        if not model.on_gpu:  # on a GPU the callback costs more than it saves
+        if model.keeps_hidden or not model.on_gpu:  # on a GPU, no edit repays the callback
             settings.cb_eval = self._callback
         handle = llama_cpp.llama_init_from_model(model.handle, settings)
         if not handle:
@@ -121,6 +121,8 @@ class Context:
         if status:
             raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
         self.editor.check()
+        if self._model.keeps_hidden and len(self.editor.hidden) != len(outputs):
+            raise EngineError("llama.cpp's graph did not show each output's hidden state")
         rows = (llama_cpp.llama_get_logits_ith(self._handle, index) for index in outputs)
         return [np.ctypeslib.as_array(row, (logits,)) for row in rows]
 

@@ -26,6 +26,8 @@ class Model:
         self.shape, self.on_gpu, self.threads = shape, on_gpu, threads
         self.importance: Importance | None = None
         """While it is set, passes on the CPU add to it."""
+        self.keeps_hidden = False
+        """Whether passes give each output's last hidden state. Set it before the first."""
         self.stop = library.StopFlag()
         settings = llama_cpp.llama_model_default_params()
         settings.use_extra_bufts = not (kernels or library.has_tiled_kernel())

@@ -7,21 +7,20 @@ from typing import Any
 
 from .. import models
 from ..api import D1, Device
-from ..errors import InvalidRequest
 from ..files import stored
 from ..files.record import Record
 from . import metrics
 from .analysis import Comparison
-from .cases import BUILT_IN, read_cases
+from .cases import BUILT_IN, Cases, as_cases
 from .record import ReferenceRecord
-from .references import GgufReference, Reference, TorchReference
+from .references import choose_references
 from .report import describe_file, make_report, refuse_foreign_report, write_report
 from .results import run_engine
 from .verdict import Limits
 
 
 def run_parity(
-    cases: models.NameOrPath | None,
+    cases: Cases | models.NameOrPath | None,
     out: models.NameOrPath,
     model: models.NameOrPath | Sequence[models.NameOrPath] = models.DEFAULT_MODEL,
     *,
@@ -29,6 +28,7 @@ def run_parity(
     device: Device = "auto",
     threads: int | None = None,
     kernel: str = "auto",
+    fit: models.NameOrPath | None = None,
     reference: models.NameOrPath | None = None,
     record: models.NameOrPath | None = None,
     float32: bool = False,
@@ -38,29 +38,15 @@ def run_parity(
     min_agreement: float | None = None,
 ) -> dict[str, Any]:
     """Write report.html, report.md and report.json into `out`, and return the last one's data."""
-    limits, path, folder = Limits(max_drift, min_agreement), Path(cases or BUILT_IN), Path(out)
-    loaded = read_cases(path)
+    limits, folder = Limits(max_drift, min_agreement), Path(out)
+    loaded = as_cases(cases or BUILT_IN)
     refuse_foreign_report(folder)
     names = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
     files = [models.resolve(name, mmproj) for name in names]
     settings: dict[str, Any] = {"device": device, "threads": threads, "kernel": kernel}
-    references: list[Reference]
-    if reference and not Path(reference).is_dir():
-        if float32 or noise_floor or trust_remote_code:
-            raise InvalidRequest("--float32, --noise-floor and --trust-remote-code are for PyTorch")
-        unquantized = models.resolve(reference, mmproj)
-        projector = unquantized.local_projector or files[0].local_projector or mmproj
-        references, vouched = (
-            [GgufReference(unquantized.model, settings | {"mmproj": projector})],
-            True,
-        )
-    else:
-        checkpoint, vouched = (Path(reference), True) if reference else _origin_of(files)
-        dtypes = ["float32", "bfloat16"] if float32 else ["bfloat16", "float32"]
-        references = [
-            TorchReference(checkpoint, d, trust_remote_code, device)
-            for d in dtypes[: 1 + noise_floor]
-        ]
+    references, vouched = choose_references(
+        reference, files, {**settings, "mmproj": mmproj}, float32, noise_floor, trust_remote_code
+    )
     dtype = references[0].dtype
     main = Path(record or folder / f"reference-{dtype}.jsonl")
     stem = main.stem.removesuffix(f"-{dtype}")
@@ -76,12 +62,12 @@ def run_parity(
             item.require_installed()
         runs = []
         for name in names:  # before the slow reference, so that a case past a limit fails early
-            with D1.load(name, mmproj=mmproj, **settings) as engine:
+            with D1.load(name, mmproj=mmproj, fit=fit, **settings) as engine:
                 runs.append((describe_file(engine), run_engine(engine, loaded)))
         for item in records:
             item.finish()
         expected = records[0].results
-        source = path.name if cases else "the built-in set"
+        source = loaded.path.name if cases else "the built-in set"
         report = make_report(source, loaded, records[0].header, expected, runs, limits)
         if noise_floor:
             report["noise_floor"] = metrics.drift(
@@ -89,13 +75,3 @@ def run_parity(
             )
         write_report(report, loaded, folder)
     return report
-
-
-def _origin_of(files: Sequence[models.ModelFiles]) -> tuple[Path | None, bool]:
-    """The reference checkpoint, and whether the files are known to come from it."""
-    official = any(models.is_official(item.model) for item in files)
-    if any(item.is_demo for item in files):
-        if official:
-            raise InvalidRequest("the demo and d1-3B have different references; run them apart")
-        return models.DEMO_FOLDER / "checkpoint", True
-    return None, official

@@ -40,7 +40,7 @@ class ReferenceRecord:
         self.header: dict[str, Any] = {**stored.stamp("reference"), **wanted}
         if not record.path.exists():
             return
-        self.header, *unsealed = [*record.unsealed()] or [{}]
+        self.header, *unsealed = [*record.keyless_lines()] or [{}]
         stored.check_stamp(self.header, "reference", record.path)
         for what, value in wanted.items():
             if value is not None and self.header.get(what) != value:
@@ -83,10 +83,10 @@ class ReferenceRecord:
                 self.header |= {"weights": weights, **facts}
                 stored.write_whole(path, json.dumps(self.header) + "\n")
             for case in track(missing, "references"):
-                with naming(f"the case on line {case.line}"):
+                with naming(f"the case on {case.place}"):
                     line = {"id": case.id, **asdict(answer(case.request))}
                 if not (result := checked_result(line, case)):
-                    raise ModelError(f"the reference gave no probabilities for line {case.line}")
+                    raise ModelError(f"the reference gave no probabilities for {case.place}")
                 self._results[case.sha256] = result
                 self._record.add(case.sha256, line)
 

@@ -1,6 +1,6 @@
 """What files are compared with: a checkpoint in PyTorch, or an unquantized GGUF file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -72,3 +72,34 @@ class GgufReference:
 
 
 Reference = TorchReference | GgufReference
+
+
+def choose_references(
+    named: models.NameOrPath | None,
+    files: Sequence[models.ModelFiles],
+    settings: dict[str, Any],
+    float32: bool = False,
+    noise_floor: bool = False,
+    remote_code: bool = False,
+) -> tuple[Sequence[Reference], bool]:
+    """The reference, then any for the noise floor; and whether the files are known to be its."""
+    if named and not Path(named).is_dir():
+        if float32 or noise_floor or remote_code:
+            raise InvalidRequest("--float32, --noise-floor and --trust-remote-code are for PyTorch")
+        own = models.resolve(named, settings["mmproj"])
+        projector = own.local_projector or files[0].local_projector or settings["mmproj"]
+        return [GgufReference(own.model, {**settings, "mmproj": projector})], True
+    folder, vouched = (Path(named), True) if named else _origin_of(files)
+    dtypes = ["float32", "bfloat16"] if float32 else ["bfloat16", "float32"]
+    references = [TorchReference(folder, d, remote_code, settings["device"]) for d in dtypes]
+    return references[: 1 + noise_floor], vouched
+
+
+def _origin_of(files: Sequence[models.ModelFiles]) -> tuple[Path | None, bool]:
+    """The reference checkpoint, and whether the files are known to come from it."""
+    official = any(models.is_official(item.model) for item in files)
+    if any(item.is_demo for item in files):
+        if official:
+            raise InvalidRequest("the demo and d1-3B have different references; run them apart")
+        return models.DEMO_FOLDER / "checkpoint", True
+    return None, official

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import __version__, models
 from ..api import D1, read_contents
-from ..display.blocks import markdown
+from ..display.blocks import Block, markdown
 from ..display.page import html_page
 from ..errors import InvalidRequest
 from ..files import stored
@@ -27,18 +27,22 @@ Run = tuple[dict[str, Any], Sequence[Result]]
 """What `describe_file` says of a file, and its results."""
 
 
-def refuse_foreign_report(folder: Path) -> None:
+def refuse_foreign_report(folder: Path, kind: str = "parity") -> None:
     """An earlier report of ours is replaced, but no other file that shares its names."""
     for suffix in ("json", "md", "html"):
         path = folder / f"report.{suffix}"
-        if path.exists() and b"d1gguf" not in path.read_bytes()[:200]:
-            raise InvalidRequest(f"{path} exists and is not a parity report; choose another --out")
+        marks = (
+            f"d1gguf {kind} report",
+            '"d1gguf-report"' if kind == "parity" else f'"d1gguf-{kind}"',
+        )
+        if path.exists() and not any(mark.encode() in path.read_bytes()[:200] for mark in marks):
+            raise InvalidRequest(f"{path} exists and is no {kind} report; choose another --out")
 
 
 def describe_file(model: D1) -> dict[str, Any]:
     files, contents = model.files, read_contents(model.files.model)
     return {
-        "name": files.name,
+        "name": files.name + " with its fit" * bool(model.fit),
         "file": files.model.name,
         "demo": contents.title == models.DEMO_TITLE,
         "bytes": files.model.stat().st_size,
@@ -87,7 +91,10 @@ def write_report(report: Report, cases: Sequence[Case], folder: Path) -> None:
     for name, jpeg in pictures.items():
         with stored.replacing(folder / name) as draft:
             draft.write_bytes(jpeg)
-    blocks = summary(report) + details(report, pictures)
+    write_pages(report, summary(report) + details(report, pictures), folder)
+
+
+def write_pages(report: Report, blocks: Sequence[Block], folder: Path) -> None:
     stored.write_whole(folder / "report.json", json.dumps(report, indent=2) + "\n")
     stored.write_whole(folder / "report.md", markdown(blocks))
     stored.write_whole(folder / "report.html", html_page(blocks))

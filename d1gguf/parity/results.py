@@ -42,7 +42,7 @@ def run_engine(model: "D1", cases: Sequence[Case]) -> list[Result]:
 
 
 def case_result(model: "D1", case: Case) -> Result:
-    with naming(f"the case on line {case.line}"):
+    with naming(f"the case on {case.place}"):
         return engine_result(model, case.request)
 
 

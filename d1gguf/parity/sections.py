@@ -11,6 +11,7 @@ from .metrics import MIN_CASES, NEAR_TIE, SCORES
 Report = dict[str, Any]
 Columns = dict[str, tuple[str, Callable[[Any], str]]]
 SCORE_NAMES = ["accuracy", "Brier", "log loss", "ECE"]
+DEMO_NOTE = "These figures are for the demo, a toy model. They say nothing of d1-3B."
 OPTIONS_SHOWN, QUESTIONS_SHOWN = 6, 200
 _count = "{:,}".format
 _BOUNDED_COLUMNS: Columns = {
@@ -56,10 +57,10 @@ def summary(report: Report) -> list[Block]:
     files, cases, gate = report["files"], report["cases"], report["gate"]
     blocks: list[Block] = [Heading("d1gguf parity report", 1), report["verdict"]]
     if any(file["demo"] for file in files):
-        blocks.append("These figures are for the demo, a toy model. They say nothing of d1-3B.")
+        blocks.append(DEMO_NOTE)
     blocks += [
         _overview(report),
-        f"{cases['count']:,} cases from {cases['file']}, about {cases['distinct']:,} distinct "
+        f"{cases['count']:,} cases from {cases['file']}, with {cases['distinct']:,} distinct "
         "states. Agreement is the share of decisions with the reference's answer; drift is the "
         "mean total variation.",
     ]

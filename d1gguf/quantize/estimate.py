@@ -38,7 +38,7 @@ def announce_time(
     with D1.load(source, **settings, cache_bytes=0) as model:
         sizes = []
         for case in (*search, *final):
-            with naming(f"the case on line {case.line}"):
+            with naming(f"the case on {case.place}"):
                 sizes.append(model.prepare(case.request).size)
         middle = sorted(range(len(sizes)), key=sizes.__getitem__)[len(sizes) // 2]
         job = model.prepare([*search, *final][middle].request)

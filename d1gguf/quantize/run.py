@@ -2,7 +2,6 @@
 
 import filecmp
 import glob
-import hashlib
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +11,10 @@ from .. import __version__, models
 from ..api import Device
 from ..errors import InvalidRequest
 from ..files import stored
-from ..files.record import Record
+from ..files.record import Record, key_of
 from ..parity import metrics
 from ..parity.analysis import Comparison
-from ..parity.cases import Case, read_cases
+from ..parity.cases import Case, Cases, as_cases
 from ..parity.record import ReferenceRecord
 from ..parity.references import GgufReference
 from ..parity.report import make_report, refuse_foreign_report, write_report
@@ -32,7 +31,7 @@ MOST_SEARCH_CASES = 1000
 
 def run_quantize(
     source: models.NameOrPath,
-    cases: models.NameOrPath,
+    cases: Cases | models.NameOrPath,
     out: models.NameOrPath,
     *,
     mmproj: models.NameOrPath | None = None,
@@ -50,7 +49,7 @@ def run_quantize(
     """
     given, folder = Limits(max_drift, min_agreement), Path(out)
     limits = given if max_size else given.with_defaults()
-    search, final = _split(read_cases(Path(cases)))
+    search, final = _split(loaded := as_cases(cases))
     if limits and (held_out := _distinct(final)) < (fewest := limits.fewest_cases()):
         verdict = (
             f"Nothing can be shown to be within the limits, {limits}: that takes {fewest:,} "
@@ -64,7 +63,7 @@ def run_quantize(
         stored.refuse_existing(earlier)
     # Other inputs get another folder, so that nothing is ever taken up wrongly.
     inputs = [__version__, origin.sha256, device, kernel, [c.sha256 for c in (*search, *final)]]
-    work = folder / WORK_FOLDER / hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
+    work = folder / WORK_FOLDER / key_of(*inputs)[:16]
     with stored.locked(folder / "report.json"):
         with Record(work / "results.jsonl") as results, Record(work / "reference.jsonl") as record:
             estimate.check_disk(work, origin.weights, origin.bytes_to_write)
@@ -87,7 +86,7 @@ def run_quantize(
                 ):
                     chosen = workshop.file(recipe)
                     break
-        source_name = f"{Path(cases).name} that the search never saw"
+        source_name = f"{loaded.path.name} that the search never saw"
         report = make_report(source_name, final, reference.header, expected, runs, given)
         report |= {
             "search": searcher.tried(),

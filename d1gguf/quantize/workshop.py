@@ -1,6 +1,5 @@
 """The work folder: everything long is made once there, so that a stopped run goes on."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from ..api import D1, quantize_file
 from ..display.notices import say_once, track
 from ..files import stored
-from ..files.record import Record
+from ..files.record import Record, key_of
 from ..parity.cases import Case
 from ..parity.record import checked_result
 from ..parity.report import Run, describe_file
@@ -51,7 +50,7 @@ class Workshop:
 
     def run(self, recipe: Recipe, cases: Sequence[Case]) -> Run:
         def key(part: str) -> str:
-            return hashlib.sha256(f"{recipe.name} {part}".encode()).hexdigest()
+            return key_of(recipe.name, part)
 
         missing = [case for case in cases if key(case.sha256) not in self._record]
         if missing or key("facts") not in self._record:

@@ -19,6 +19,7 @@ class Answer(TypedDict):
     confidence: NotRequired[float]
     probabilities: NotRequired[dict[str, float]]
     legend: NotRequired[dict[str, str | dict[str, Any] | list[Any]]]
+    x_fit: NotRequired[Literal["applied", "reworded"]]
 
 
 class Usage(TypedDict):

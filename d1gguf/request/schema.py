@@ -1,5 +1,6 @@
 """The three kinds of question, a checked request, and their limits."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -108,3 +109,12 @@ def option_names(question: Question) -> list[str]:
     if isinstance(question, Score):
         return [str(level) for level in question.criteria]
     return option_labels(question)
+
+
+def wording_key(question: Question) -> str:
+    """Equal for questions that the model reads alike and that have the same options."""
+    described = question.criteria or ()
+    if isinstance(described, Mapping):
+        described = [(label, str(text or "")) for label, text in described.items()]
+    shown = ascii([question.type, str(question.instructions or ""), *map(str, described)])
+    return hashlib.sha256(shown.encode()).hexdigest()[:32]

@@ -12,7 +12,7 @@ from typing import Any
 from ...errors import InvalidRequest
 from ...request.values import MAX_DOCUMENT_CHARACTERS
 from ..text import open_text
-from .header import SAMPLE_ROWS, Cells, Layout, TableRows, find_header, row_naming
+from .header import SAMPLE_ROWS, Cells, Layout, PlacedCells, TableRows, find_header, row_naming
 
 SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -90,7 +90,7 @@ def _delimited_rows(
         try:
             for row in reader:
                 if any(map(str.strip, row)):
-                    yield row
+                    yield PlacedCells(row, skipped + line)
                 line = reader.line_num + 1
         except csv.Error as error:
             advice = "check its quotation marks, or pass --no-quotes if they are only text"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InvalidRequest, require_extra
-from .header import Cells, Layout, TableRows, find_header, row_naming
+from .header import Cells, Layout, PlacedCells, TableRows, find_header, row_naming
 
 MAX_UNPACKED_BYTES = 4 << 30
 
@@ -50,7 +50,10 @@ def _choose_sheet(path: Path, sheets: list[Any], wanted: Sequence[str], layout: 
 
 def _sheet_rows(sheet: Any, first: int | None = None) -> Iterator[Cells]:
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
-    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=first))
+    rows = (
+        PlacedCells(map(_shown, row), number, row)
+        for number, row in enumerate(sheet.iter_rows(min_row=first), first or 1)
+    )
     return (row for row in rows if any(map(str.strip, row)))
 
 

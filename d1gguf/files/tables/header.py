@@ -21,6 +21,14 @@ MAX_TITLE_ROWS = 10
 Cells = Sequence[Any]
 
 
+class PlacedCells(list[Any]):
+    """A row's cells, with its number as a spreadsheet or an editor would show it."""
+
+    def __init__(self, cells: Iterable[Any], number: int, original: Any = None) -> None:
+        super().__init__(cells)
+        self.number, self.original = number, original
+
+
 @dataclass(frozen=True)
 class Layout:
     """What the user says of a table. What is left as None is found from the file."""

@@ -1,19 +1,20 @@
 """Parquet files, whose cells keep their types."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import InvalidRequest, require_extra
-from .header import Cells, TableRows, checked_header
+from .header import Cells, PlacedCells, TableRows, checked_header
 
 BATCH_ROWS, BATCH_BYTES = 256, 4 << 20
 
 
-class _ArrowCells(list[Any]):
-    original: Any
-    """Its record batch, and its index there."""
+class ArrowRow(NamedTuple):
+    batch: Any
+    place: int
 
 
 def read_parquet(path: Path) -> TableRows:
@@ -29,14 +30,13 @@ def _parquet_rows(path: Path) -> Iterator[Cells]:
     try:
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file.schema_arrow.names
+            numbers = itertools.count(1)
             for group in range(file.num_row_groups):
                 size = file.metadata.row_group(group)
                 count = BATCH_BYTES * size.num_rows // max(1, size.total_byte_size)
                 for batch in file.iter_batches(max(1, min(BATCH_ROWS, count)), [group]):
                     for index, cells in enumerate(zip(*map(_values, batch.columns), strict=True)):
-                        row = _ArrowCells(cells)
-                        row.original = batch, index
-                        yield row
+                        yield PlacedCells(cells, next(numbers), ArrowRow(batch, index))
     except (pyarrow.ArrowException, ValueError) as error:
         raise InvalidRequest(f"cannot read {path} as Parquet: {error}") from None
 

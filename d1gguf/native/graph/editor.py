@@ -8,6 +8,9 @@ Wanting a node and then refusing it when shown ends the graph.
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...errors import EngineError
 from ...plan.steps import Evaluate
 from ..header import Shape
@@ -19,7 +22,8 @@ from .tensor import Tensor, operation
 
 
 class GraphEditor:
-    def __init__(self, shape: Shape, substitution: Substitution | None) -> None:
+    def __init__(self, shape: Shape, substitution: Substitution | None, keeps_hidden: bool) -> None:
+        self._keeps_hidden = keeps_hidden
         self._shape, self._substitution = shape, substitution
         self._last_values = f"cache_v_l{shape.last_attention_layer} ".encode()
 
@@ -28,6 +32,8 @@ class GraphEditor:
         self._size, self._top_layer_rows, self._logits = step.size, step.top_layer_rows, logits
         if importance:  # the tails alone are five tokens, too few to say what matters
             self._top_layer_rows = None
+        self.hidden: list[NDArray[np.float32]] = []
+        """The last hidden state of each output, if they are kept."""
         self._error: Exception | None = None
         self._when_shown: list[Callable[[], None]] = []
         self._handlers: dict[bytes, Callable[[Tensor], bool]] = {b"SET_ROWS": self._store}
@@ -64,15 +70,23 @@ class GraphEditor:
                 return True
             handler = self._handlers.get(kind := operation(address))
             wanted = handler is not None and handler(Tensor.from_address(address))
-            if self._importance and kind == b"MUL_MAT":
-                self._when_shown.append(partial(self._importance.add, Tensor.from_address(address)))
-                wanted = True
+            if kind == b"MUL_MAT" and (self._importance or self._keeps_hidden):
+                wanted |= self._observe(Tensor.from_address(address))
             if self._substitution:
                 self._substitution.offer(kind, address)
             return wanted
         except Exception as error:  # ctypes would print it and go on
             self._error = error
             return asking
+
+    def _observe(self, product: Tensor) -> bool:
+        if self._keeps_hidden and product.name == b"result_output" and product.ne[1]:
+            self._when_shown.append(
+                lambda: self.hidden.extend(product.src[1].contents.fetched_rows())
+            )
+        if self._importance:
+            self._when_shown.append(partial(self._importance.add, product))
+        return bool(self._when_shown)
 
     def _rotation(self, node: Tensor) -> bool:
         self._branching.set_positions(node.src[1].contents)

@@ -11,6 +11,7 @@ from .. import library
 
 operation = library.bind("ggml_op_desc", c_char_p, c_void_p)
 _byte_count = library.bind("ggml_nbytes", c_size_t, c_void_p)
+_fetch = library.bind("ggml_backend_tensor_get", None, c_void_p, c_void_p, c_size_t, c_size_t)
 _ELEMENTS = {0: np.float32, 1: np.float16, 26: np.int32, 27: np.int64}
 
 
@@ -20,6 +21,12 @@ class Tensor(ctypes.Structure):
         memory = (c_char * _byte_count(ctypes.byref(self))).from_address(self.data)
         shape, strides = self.ne[:dimensions][::-1], self.nb[:dimensions][::-1]
         return np.ndarray(shape, _ELEMENTS[self.type], memory, strides=strides)
+
+    def fetched_rows(self) -> NDArray[np.float32]:
+        """A copy of a float32 matrix, from whichever device holds it."""
+        rows = np.empty((self.ne[1], self.ne[0]), np.float32)
+        _fetch(ctypes.byref(self), rows.ctypes.data, 0, rows.nbytes)
+        return rows
 
     def evenly_spaced_floats(self) -> int:
         """How many rows it has in all, or 0 unless they are float32 and one stride apart."""

@@ -1,0 +1,42 @@
+"""Which answers a person should look at."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..errors import InvalidRequest
+from ..request.reply import top_option
+from ..request.values import unique_keys
+
+
+class Thresholds:
+    """Each is `P` for every question, `QUESTION=P`, or `QUESTION.OPTION=P` for one answer."""
+
+    def __init__(self, given: Iterable[str]) -> None:
+        self._least = unique_keys(map(_parsed, given))
+
+    @property
+    def as_json(self) -> Any:
+        return self._least[""] if self._least.keys() == {""} else self._least
+
+    def check_names(self, known: Collection[str]) -> None:
+        if unknown := self._least.keys() - {"", *known}:
+            raise InvalidRequest(f"--min-probability names {min(unknown)!r}, which is not asked")
+
+    def to_review(self, result: Mapping[str, Any], questions: Iterable[str]) -> list[str]:
+        """The doubtful answers, or every question of a row that has none."""
+        if "error" in result:
+            return list(questions)
+        tops = ((name, *top_option(answer)) for name, answer in result["answers"].items())
+        return [name for name, label, share in tops if share < self._for(name, label)]
+
+    def _for(self, name: str, label: str) -> float:
+        return next((self._least[k] for k in (f"{name}.{label}", name, "") if k in self._least), 0)
+
+
+def _parsed(given: str) -> tuple[str, float]:
+    name, _, number = given.rpartition("=")
+    with suppress(ValueError):
+        if 0 <= (least := float(number)) <= 1:
+            return name.strip(), least
+    raise InvalidRequest(f"--min-probability takes P or QUESTION=P, from 0 to 1, not {given!r}")

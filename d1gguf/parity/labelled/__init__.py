@@ -1,0 +1,1 @@
+"""One model against labels: `eval`, `calibrate` and `fit`."""
