@@ -194,7 +194,7 @@ def test_ray_stays_on_loopback_and_survives_a_killed_worker(job, alone):
 
 
 def assert_own_answers(alone):
-    with Path("out.csv").open() as file:
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert sorted(row["state"] for row in rows) == sorted(STATES[:6])
     for row in rows:

@@ -63,5 +63,6 @@ class CaseOptions(InputOptions):
             raise InvalidRequest("--label takes QUESTION=COLUMN")
         label = unique_keys((name.strip(), column) for name, _, column in pairs)
         keywords = self.keywords()
+        keywords["label"] = label
         keywords["questions"] = questions or keywords["questions"]
-        return read_cases(path, label, **keywords)
+        return read_cases(path, **keywords)
