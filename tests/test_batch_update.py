@@ -53,15 +53,18 @@ def test_only_new_rows_and_questions_are_decided(decide, alone):
 
 def test_an_update_keeps_an_output_that_a_person_edited(decide):
     decide(STATES, QUESTIONS, "--update", output="out.csv")
+    Path("out.csv.partial").touch()  # as an update that was stopped at once leaves it
     Path("out.csv").write_text(edited := Path("out.csv").read_text() + "checked by me\n")
     decide(STATES, QUESTIONS, "--update", output="out.csv")
-    assert "may have been edited" in decide.result.err and Path("out.csv").read_text() == edited
+    assert "has been edited" in decide.result.err and Path("out.csv").read_text() == edited
     assert decide(STATES, QUESTIONS, "--update", "--overwrite", output="out.csv") == set()
     assert decide.result.code == 0
 
 
 def test_a_stopped_update_loses_no_earlier_answer(decide):
     decide(STATES[:6], QUESTIONS)
+    decide(STATES, QUESTIONS, "--update", "--fit", "q.json")
+    assert "not a d1gguf fit file" in decide.result.err
     with patch.object(D1, "submit", side_effect=OSError("full")):
         decide(STATES, QUESTIONS, "--update")
     assert len(read_lines("out.jsonl")) == 6

@@ -1,8 +1,11 @@
 """Each kernel against NumPy, on every instruction set that this processor can run."""
 
 import ctypes
+import hashlib
 import mmap
 import os
+import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -236,12 +239,11 @@ def test_the_convolution(run_job, rng, slices, sixteens, tokens):
 
 
 def test_a_damaged_object_is_not_loaded(tmp_path):
-    target = loader.runnable_targets()[0]
-    loader.load_kernels(target)
-    name = loader.object_name(target)
-    kept = next(f / name for f in (loader.INSTALLED, loader.user_folder()) if (f / name).exists())
-    (tmp_path / name).write_bytes(kept.read_bytes()[:-1])
-    assert loader.read_object(kept) and loader.read_object(tmp_path / name) is None
+    code = b"machine code"
+    (path := tmp_path / "object").write_bytes(hashlib.sha256(code).digest() + code)
+    assert loader.read_object(path) == code
+    path.write_bytes(path.read_bytes()[:-1])
+    assert loader.read_object(path) is None
 
 
 def test_answering_imports_no_numba():
@@ -249,3 +251,11 @@ def test_answering_imports_no_numba():
     result = subprocess.run([*command, ROOT / "docs/examples/request.json"], capture_output=True)
     assert b"Numba " in result.stdout and b"llvmlite" in result.stderr
     assert b" numba" not in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("readelf"), reason="needs binutils")
+def test_the_object_loads_wherever_its_sections_land(tmp_path):
+    target = loader.runnable_targets()[0]
+    (tmp_path / "kernels.o").write_bytes(loader.object_code(target))
+    listed = subprocess.check_output(["readelf", "-rW", tmp_path / "kernels.o"], text=True)
+    assert "R_X86_64_64" in listed and not re.search(r"R_X86_64_\w*32", listed)

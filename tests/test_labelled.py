@@ -293,3 +293,16 @@ def test_an_output_is_never_an_input(run, hurry):
         assert "cannot be the input" in run(*command, *hurry, "--overwrite").err
     with pytest.raises(InvalidRequest, match="30 distinct labelled cases"):
         run_fit(write_lines(Path("c.jsonl"), generated(9)), "f.json", "demo")
+
+
+def test_rows_that_made_a_fit_do_not_test_it_and_no_question_passes_unmeasured(run, hurry):
+    run("fit", *hurry, "-o", "fit.json")
+    result = run("eval", *hurry, "--fit", "fit.json", "--min-accuracy", 0.5)
+    assert result.code == 1 and "hurry is not measured" in result.out and "100.0%" not in result.out
+    assert "made this fit" in run("parity", *hurry, "--fit", "fit.json").err
+    assert "--min-probability hurry=1" in run("eval", *hurry, "--target-precision", 0.9).out
+
+
+def test_a_requests_own_fields_are_no_labels(tmp_path):
+    line = {"id": "c", "state": "hi", "questions": {"state": Q, "id": Q}}
+    assert read_cases(write_lines(tmp_path / "c.jsonl", [line]))[0].labels == {}

@@ -12,14 +12,18 @@ from ..request.schema import wording_key
 from .results import RowResult, Settings, decide_rows
 
 
-def question_keys(row: Row) -> dict[str, str]:
+def question_keys(row: Row, settings: Settings) -> dict[str, str]:
+    """An answer depends on its question's id only in whether a fit takes it for reworded."""
     questions = row.checked_request().questions.items()
-    return {name: key_of(row.subject, wording_key(question)) for name, question in questions}
+    return {
+        name: key_of(row.subject, wording_key(question), settings.model["fit"] and name)
+        for name, question in questions
+    }
 
 
-def line_to_keep(row: Row, result: RowResult) -> bytes:
+def line_to_keep(row: Row, result: RowResult, settings: Settings) -> bytes:
     kept = {"answers": result["answers"], "usage": result["usage"]}
-    return sealed_line(row.key, {**kept, "keys": question_keys(row)})
+    return sealed_line(row.key, {**kept, "keys": question_keys(row, settings)})
 
 
 def take_up(record: Record, kept: Iterable[tuple[str, Line]]) -> None:
@@ -42,7 +46,9 @@ def decide_missing(
                 request = row.checked_request()
                 known = dict.fromkeys(request.questions)
                 if update:
-                    known = {name: record.get(key) for name, key in question_keys(row).items()}
+                    known = {
+                        name: record.get(key) for name, key in question_keys(row, settings).items()
+                    }
                 if asked := {n: q for n, q in request.questions.items() if known[n] is None}:
                     waiting[row.key] = known
                     yield replace(row, request=replace(request, questions=asked))

@@ -6,7 +6,10 @@ list with one line for each, so that it can be read a line at a time.
 """
 
 import json
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +67,14 @@ class Journal:
 
     def reopen(self, overwrite: bool) -> None:
         """Make a finished run an unfinished one, unless a person has worked in its output."""
-        if (
-            self.summary
-            and not overwrite
-            and self._job.get("sha256") != stored.file_sha256(self.output)
-        ):
+        written = "summary" in self._job and self._output_stamp() not in (
+            None,
+            self._job.get("replaces"),
+        )
+        if written and not overwrite and self._job.get("sha256") != stored.file_sha256(self.output):
+            cause = "is from an older release" if self.version == 1 else "has been edited"
             raise InvalidRequest(
-                f"{self.output} may have been edited since it was written; "
-                "keep a copy if you need one, and add --overwrite"
+                f"{self.output} {cause}; keep a copy if you need one, and add --overwrite"
             )
         if self._job.pop("summary", None) or overwrite:
             self._job["replaces"] = self._output_stamp()
@@ -81,12 +84,24 @@ class Journal:
             with self._manifest.open("rb") as stream:
                 yield from filter(None, (unsealed_line(line.removeprefix(b",")) for line in stream))
 
-    def begin(self, identity: dict[str, Any]) -> None:
+    @contextmanager
+    def running(self, identity: dict[str, Any]) -> Iterator[None]:
+        """A run that fails before its first row leaves things as it found them."""
         if not self._job:
             self.record.remove()
         self._job.setdefault("replaces", self._output_stamp())
-        self.record.path.touch()
-        self._save(**stored.stamp("batch"), identity=identity)
+        with tempfile.TemporaryDirectory(dir=self.output.parent, prefix=".") as scratch:
+            earlier = self._manifest.exists() and shutil.copy(self._manifest, scratch)
+            self.record.path.touch()
+            self._save(**stored.stamp("batch"), identity=identity)
+            try:
+                yield
+            finally:
+                if self.record.path.exists() and not self.record.path.stat().st_size:
+                    self.record.remove()
+                    self._manifest.unlink()
+                    if earlier:
+                        Path(earlier).replace(self._manifest)
 
     def accept_any_input(self) -> None:
         """Answers are found by content, so they serve whatever the input has become."""
@@ -103,12 +118,6 @@ class Journal:
             stream.write(json.dumps(self._job).encode()[:-1] + _ANSWERS)
             stream.writelines(b"," * (index > 0) + line for index, line in enumerate(answers))
             stream.write(b"]}\n")
-
-    def forget_if_empty(self) -> None:
-        """A run that failed before its first row should not stand in the way of the next."""
-        if self.record.path.exists() and not self.record.path.stat().st_size:
-            self.record.remove()
-            self._manifest.unlink()
 
     def _output_stamp(self) -> int | None:
         return self.output.stat().st_mtime_ns if self.output.exists() else None

@@ -42,6 +42,7 @@ def run_batch(
             "input": found.sha256,
             **model,
             "--min-probability": settings.thresholds and settings.thresholds.as_json,
+            "--columns": None if settings.chosen_parts == PARTS else sorted(settings.chosen_parts),
         }
         if update:
             _prepare_update(journal, model, overwrite)
@@ -49,15 +50,12 @@ def run_batch(
             _prepare_resume(journal, source, identity)
             if summary := journal.summary:
                 return {**summary, "decided": 0}
-        journal.begin(identity)
         try:
-            decided = decide_missing(source, found.rows, record, settings, update)
-            return {**_write(source, found, journal, settings), "decided": decided}
+            with journal.running(identity):
+                decided = decide_missing(source, found.rows, record, settings, update)
+                return {**_write(source, found, journal, settings), "decided": decided}
         except (OSError, MemoryShort) as error:
-            advice = f". {_KEPT}" if record.path.stat().st_size else ""
-            raise D1Error(f"{error}{advice}") from error
-        finally:
-            journal.forget_if_empty()
+            raise D1Error(f"{error}. {_KEPT}" if record.path.exists() else str(error)) from error
 
 
 def _prepare_resume(journal: Journal, source: RowSource, identity: dict[str, Any]) -> None:
@@ -96,7 +94,7 @@ def _write(
                 result["review"] = settings.thresholds.to_review(result, questions)
             counts.update(rows=1, errors="error" in result, review=bool(result.get("review")))
             digest.update(fingerprint(row))
-            kept.write(b"" if "error" in result else line_to_keep(row, result))
+            kept.write(b"" if "error" in result else line_to_keep(row, result, settings))
             cells = (
                 flatten(result) | {found.error_column: result.get("error")} if tabular else result
             )

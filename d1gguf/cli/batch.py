@@ -70,6 +70,8 @@ def batch(
     parts = PARTS if columns is None else [part.strip().lower() for part in columns.split(",")]
     if unknown := set(parts) - set(PARTS):
         raise InvalidRequest(f"--columns has no {min(unknown)!r}, only: {', '.join(PARTS)}")
+    if columns and "review" in parts and not min_probability:
+        raise InvalidRequest("the review column needs --min-probability")
     thresholds = Thresholds(min_probability) if min_probability else None
     settings = Settings(options.arguments(), thresholds, ray, ray_workers, parts)
     with open_rows(source, **inputs.keywords(), outputs=files_of(output)) as rows:

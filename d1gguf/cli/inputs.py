@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ..display.notices import say_once
 from ..errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -42,9 +43,13 @@ class InputOptions:
         str | None, Option("--format", help="The input's, if its name does not say. [stdin: jsonl]")
     ] = None
 
-    def keywords(self) -> dict[str, Any]:
-        """For `open_rows`. Of several question files, the last counts."""
-        return {**asdict(self), "questions": self.questions[-1] if self.questions else None}
+    def keywords(self, questions: Path | None = None) -> dict[str, Any]:
+        """For `open_rows`, with one of the question files."""
+        if questions is None and self.questions:
+            *ignored, questions = self.questions
+            if ignored:
+                say_once(f"Only the last --questions file counts here: {questions}")
+        return {**asdict(self), "questions": questions}
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,6 @@ class CaseOptions(InputOptions):
         if not all(name.strip() and column.strip() for name, _, column in pairs):
             raise InvalidRequest("--label takes QUESTION=COLUMN")
         label = unique_keys((name.strip(), column) for name, _, column in pairs)
-        keywords = self.keywords()
+        keywords = self.keywords(questions)
         keywords["label"] = label
-        keywords["questions"] = questions or keywords["questions"]
         return read_cases(path, **keywords)

@@ -1,6 +1,7 @@
 """Corrections to questions' option scores, learnt from the model's last hidden state."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -8,10 +9,13 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import FiniteFloat, PlainSerializer, PlainValidator
+from typing_extensions import Self
 
 from ..errors import ModelError
 from ..request.schema import Question, wording_key
 from .fitted import FittedFile
+
+STATE_HASH_DIGITS = 12
 
 
 def _decoded(text: Any) -> NDArray[np.float32]:
@@ -46,6 +50,13 @@ class FittedQuestion:
     ids: list[str]
     correction: Correction | None
     """None where no gain was shown."""
+    states: Annotated[frozenset[str], PlainSerializer(sorted)]
+    """Short hashes of those that the correction was learnt from, which cannot also test it."""
+
+    @classmethod
+    def of(cls, ids: Iterable[str], correction: Correction | None, subjects: Iterable[str]) -> Self:
+        states = frozenset(subject[:STATE_HASH_DIGITS] for subject in subjects if correction)
+        return cls(sorted(set(ids)), correction, states)
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,10 @@ class Fit(FittedFile):
     def correction_for(self, question: Question) -> Correction | None:
         found = self.questions.get(wording_key(question))
         return found.correction if found else None
+
+    def has_seen(self, wording: str, subject: str) -> bool:
+        found = self.questions.get(wording)
+        return found is not None and subject[:STATE_HASH_DIGITS] in found.states
 
     def is_reworded(self, name: str, question: Question) -> bool:
         return name in self._corrected_ids and wording_key(question) not in self.questions

@@ -33,7 +33,10 @@ def target_machine(target: Target, triple: str | None = None) -> Any:
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     system = llvm.Target.from_triple(triple or llvm.get_process_triple())
-    return system.create_target_machine("x86-64", target.feature_flags, 3, "pic", "small", jit=True)
+    # With any smaller code model, LLVM aborts if constants land over 2 GB from their code.
+    return system.create_target_machine(
+        "x86-64", target.feature_flags, 3, "static", "large", jit=True
+    )
 
 
 def object_name(target: Target) -> str:
@@ -55,17 +58,16 @@ def read_object(path: Path) -> bytes | None:
 
 @cache
 def load_kernels(target: Target) -> "Kernels":
-    name = object_name(target)
-    if code := read_object(INSTALLED / name):
-        return Kernels(target, code)
-    folder = user_folder()
-    return Kernels(target, read_object(folder / name) or build_object(target, folder))
+    return Kernels(target, object_code(target))
 
 
-def user_folder() -> Path:
+def object_code(target: Target) -> bytes:
+    if code := read_object(INSTALLED / (name := object_name(target))):
+        return code
     from platformdirs import user_cache_path
 
-    return user_cache_path("d1gguf", appauthor=False) / "kernels"
+    folder = user_cache_path("d1gguf", appauthor=False) / "kernels"
+    return read_object(folder / name) or build_object(target, folder)
 
 
 def build_object(target: Target, folder: Path) -> bytes:

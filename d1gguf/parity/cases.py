@@ -13,7 +13,9 @@ from ..files.columns import id_of
 from ..files.opening import open_rows
 from ..files.record import key_of
 from ..files.rows import FORMATS, NothingToDecide, Row, RowSource
+from ..files.tables.header import column_key
 from ..models import NameOrPath
+from ..request.document import FIELDS
 from ..request.pictures import load_pictures
 from ..request.schema import Request, option_names
 from .labels import given_labels, option_index
@@ -91,6 +93,8 @@ class _Reader:
     def __init__(self, source: RowSource, label: Mapping[str, str]) -> None:
         self._source, self._label = source, label
         self._unit = "line" if source.format in ("jsonl", "ndjson", "csv", "tsv") else "row"
+        used = [source.id_key, *source.state_columns, *source.image_columns]
+        self._taken = {*map(column_key, used), *(FIELDS if "json" in source.format else ())}
         self._places: dict[str, str] = {}
         self._problems: list[str] = []
         self._blank: list[int] = []
@@ -120,7 +124,7 @@ class _Reader:
 
     def _labels(self, row: Row) -> dict[str, int]:
         labels = {}
-        for name, label in given_labels(row, self._label).items():
+        for name, label in given_labels(row, self._label, self._taken).items():
             question = row.checked_request().questions[name]
             if (index := option_index(question, label)) is not None:
                 labels[name] = index

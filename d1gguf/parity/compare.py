@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
-from ..api import D1, Device
+from ..api import D1, Device, Fit
+from ..display.notices import say_once
+from ..errors import InvalidRequest
 from ..files import stored
 from ..files.record import Record
+from ..request.schema import wording_key
 from . import metrics
 from .analysis import Comparison
 from .cases import BUILT_IN, Cases, as_cases
@@ -43,6 +46,8 @@ def run_parity(
     refuse_foreign_report(folder)
     names = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
     files = [models.resolve(name, mmproj) for name in names]
+    if fit:
+        loaded = _unseen_by(Fit.read(fit, files[0].model, rotations=1), loaded)
     settings: dict[str, Any] = {"device": device, "threads": threads, "kernel": kernel}
     references, vouched = choose_references(
         reference, files, {**settings, "mmproj": mmproj}, float32, noise_floor, trust_remote_code
@@ -75,3 +80,17 @@ def run_parity(
             )
         write_report(report, loaded, folder)
     return report
+
+
+def _unseen_by(fit: Fit, cases: Cases) -> Cases:
+    """The cases that made a fit cannot test it."""
+    unseen = Cases(cases.path, cases.questions_file)
+    for case in cases:
+        wordings = map(wording_key, case.request.questions.values())
+        if not any(fit.has_seen(wording, case.subject) for wording in wordings):
+            unseen.append(case)
+    if not unseen:
+        raise InvalidRequest(f"every case in {cases.path} made this fit; test it on others")
+    if seen := len(cases) - len(unseen):
+        say_once(f"{seen:,} cases made the fit, so they cannot test it and are left out.")
+    return unseen

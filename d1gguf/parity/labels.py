@@ -1,12 +1,12 @@
 """Labels as people type them, turned into the index of an option."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import product
 from typing import Any
 
 from ..errors import InvalidRequest
-from ..files.columns import is_blank, plain, require_column
+from ..files.columns import is_blank, plain
 from ..files.rows import Row
 from ..files.tables.header import column_key
 from ..request.schema import Choice, Noul, Question, Score, option_labels, option_names
@@ -16,15 +16,17 @@ _NUMBER = re.compile(r"\s*[+-]?[0-9]+([.,][0-9]+)?\s*")
 _SIDES = {"true": 0, "yes": 0, "y": 0, "1": 0, "false": 1, "no": 1, "n": 1, "0": 1}
 
 
-def given_labels(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:
-    """A row's labels by question id, as they are written. A blank one is no label."""
+def given_labels(row: Row, columns: Mapping[str, str], taken: Collection[str]) -> dict[str, Any]:
+    """A row's labels by question id, as they are written. A blank one is no label.
+
+    A question with none has the column of its own name, unless that is `taken` for another use.
+    """
     questions = row.checked_request().questions
     cells = {column_key(name): cell for name, cell in row.cells.items()}
-    if columns:
-        found = {name: cells[require_column(c, cells, "the row")] for name, c in columns.items()}
-    else:
-        found = _in_a_document(row.original) if isinstance(row.original, dict) else {}
-        found = found or {n: cells[column_key(n)] for n in questions if column_key(n) in cells}
+    found = {name: cells.get(key) for name in questions if (key := column_key(name)) not in taken}
+    if isinstance(row.original, dict) and not columns:
+        found |= _in_a_document(row.original)
+    found |= {name: cells.get(column_key(c)) for name, c in columns.items() if name in questions}
     if unknown := found.keys() - questions.keys():
         raise InvalidRequest("there is no such question", ["expected", min(unknown)])
     return {name: plain(label) for name, label in found.items() if not is_blank(plain(label))}

@@ -62,11 +62,15 @@ def closest_that_fits(
     recipes = LADDER + [recipe.with_finer_mixing_layers() for recipe in LADDER[:-1]]
     fitting: list[Recipe] = []
     for recipe in sorted(recipes, key=lambda recipe: -recipe.bits):
-        # The estimate only spares making what is clearly too large.
         if (
             len(fitting) < 2
-            and 0.97 * recipe.bits / 8 * weights <= most_bytes
+            and could_fit(recipe, weights, most_bytes)
             and size(recipe) <= most_bytes
         ):
             fitting.append(recipe)
     return sorted(fitting, key=drift)[:1]
+
+
+def could_fit(recipe: Recipe, weights: int, most_bytes: int) -> bool:
+    """By an estimate, which only spares making what is clearly too large."""
+    return 0.97 * recipe.bits / 8 * weights <= most_bytes

@@ -4,6 +4,7 @@ import filecmp
 import glob
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,8 @@ def run_quantize(
         return {"passed": False, "verdict": verdict, "output": None, "projector": None}
     refuse_foreign_report(folder)
     origin = open_source(source, mmproj)
+    if max_size and not recipes.could_fit(recipes.LADDER[0], origin.weights, max_size):
+        raise _too_small(origin.weights)
     for earlier in () if overwrite else folder.glob(f"{glob.escape(origin.name)}-Q*.gguf"):
         stored.refuse_existing(earlier)
     # Other inputs get another folder, so that nothing is ever taken up wrongly.
@@ -94,13 +97,24 @@ def run_quantize(
             "output": None,
             "projector": None,
         }
+        if chosen and max_size:
+            report["verdict"] = (
+                f"{chosen.stem} is the closest file that fits the size. {report['verdict']}"
+            )
         if chosen:
             report["gate"]["missed"] = []  # a smaller candidate may have missed them
             report |= _deliver(chosen, projector, folder, overwrite)
         write_report(report, final, folder)
         if chosen:
-            shutil.rmtree(folder / WORK_FOLDER)
+            shutil.rmtree(work)
+            with suppress(OSError):  # it may hold the work of other inputs
+                work.parent.rmdir()
     return report
+
+
+def _too_small(weights: int) -> InvalidRequest:
+    least = recipes.LADDER[0].bits / 8 * weights / 1e6
+    return InvalidRequest(f"nothing fits --max-size; the smallest file is about {least:,.1f} MB")
 
 
 def _split(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
@@ -140,10 +154,7 @@ class _Searcher:
         if not max_size:
             return recipes.smallest_that_keeps(keeps, self._workshop.size)
         if not (ranked := recipes.closest_that_fits(weights, max_size, self._workshop.size, drift)):
-            least = recipes.LADDER[0].bits / 8 * weights / 1e6
-            raise InvalidRequest(
-                f"nothing fits --max-size; the smallest file is about {least:,.1f} MB"
-            )
+            raise _too_small(weights)
         return ranked
 
     def tried(self) -> list[dict[str, Any]]:

@@ -43,12 +43,15 @@ def run_eval(
 ) -> dict[str, Any]:
     """`wordings` are the same rows with other questions. `options` are those of `D1.load`."""
     loaded = as_cases(cases)
-    every = items_of(loaded)
+    every = labelled = items_of(loaded)
     if not every and (not reorder or min_accuracy is not None):
         raise InvalidRequest(f"no case in {loaded.path} has a label; name its column with --label")
+    fitted = [f for f in map(options.get, ("fit", "calibration")) if isinstance(f, str | Path)]
+    if options.get("fit") and (wordings or reorder):
+        raise InvalidRequest("a fit holds for one wording and order, so others cannot be compared")
     if wrong:
         is_tabular(Path(wrong))
-        stored.check_output(Path(wrong), overwrite, *loaded.files, record)
+        stored.check_output(Path(wrong), overwrite, *loaded.files, record, model, *fitted)
     if out:
         refuse_foreign_report(Path(out), "eval")
     with load_model(model, record, False, **options) as engine:
@@ -56,6 +59,8 @@ def run_eval(
         def answered(items: Sequence[Item]) -> list[Prediction]:
             return predictions(engine, items, ask_model(engine, items, record))
 
+        if fit := engine.fit:
+            every = [item for item in every if not fit.has_seen(item.wording, item.case.subject)]
         everything = answered(every)
         compared = [
             _compare(every, everything, other, answered(items_of(other))) for other in wordings
@@ -71,6 +76,10 @@ def run_eval(
         for name, own in places.items()
     }
     missed = [name for name, q in questions.items() if q["accuracy_at_least"] < (min_accuracy or 0)]
+    unmeasured = sorted(
+        {name for case in loaded for name in case.request.questions} - places.keys()
+    )
+    missed += unmeasured if min_accuracy is not None else []
     kinds = sorted({prediction.kind for prediction in found})
     result = {
         **stored.stamp("eval"),
@@ -78,6 +87,8 @@ def run_eval(
         "demo": read_contents(engine.files.model).title == models.DEMO_TITLE,
         "backend": str(engine.runtime),
         "repeats": len(every) - len(items),
+        "seen_by_the_fit": len(labelled) - len(every),
+        "unmeasured": unmeasured,
         "questions": questions,
         "target_precision": target_precision,
         "gate": {"min_accuracy": min_accuracy, "missed": missed},
@@ -131,10 +142,6 @@ def _reordered(model: D1, cases: Cases, record: models.NameOrPath | None) -> dic
             shuffled.append(Item(case, "shuffled", wording_key(question)))
     if not items:
         raise InvalidRequest("there is no choice question whose options could be reordered")
-    if model.fit:
-        raise InvalidRequest(
-            "a fit holds for one order of the options; leave out --fit or --reorder"
-        )
     before, after = (
         predictions(model, own, ask_model(model, own, record)) for own in (items, shuffled)
     )
@@ -160,9 +167,13 @@ def _write_wrong(path: Path, items: Sequence[Item], found: Sequence[Prediction])
             )
             added: dict[str, Any] = dict(zip(_WRONG_COLUMNS, cells, strict=False))
             added["d1.probability"] = float(prediction.probabilities[answer])
-            rows.append(OutputRow(item.case.row, added))
+            row = item.case.row
+            if row.cells.keys() & added:  # the input is itself a file of wrong rows
+                own = {name: cell for name, cell in row.cells.items() if name not in added}
+                row = replace(row, cells=own, original=None)
+            rows.append(OutputRow(row, added))
     rows.sort(key=lambda row: -row.added["d1.probability"])
-    own = list(dict.fromkeys(name for row in rows for name in row.row.cells))
-    columns = Columns(own, _WRONG_COLUMNS, all(str(row.cells).isascii() for row in rows))
+    kept = list(dict.fromkeys(name for row in rows for name in row.row.cells))
+    columns = Columns(kept, _WRONG_COLUMNS, all(str(row.cells).isascii() for row in rows))
     with stored.replacing(path) as draft:
         write_rows(draft, path.suffix.lower(), columns, rows)

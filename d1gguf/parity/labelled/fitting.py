@@ -24,6 +24,7 @@ from .learner import Examples, held_out_scores, learn
 from .scoring import paired_change
 
 MOST_CASES = 10_000  # of one question: more would take long, and add little
+_LEAST_GAIN = 1e-4  # in drift: reports show no less
 
 
 def run_fit(
@@ -67,7 +68,9 @@ def run_fit(
             examples = _examples(own, [raw[id(item)] for item in own], expected)
             found |= (_drift_gain if to_reference else _accuracy_gain)(examples, len(enough))
             correction = learn(examples) if found["applied"] else None
-        fitted[wording] = FittedQuestion(sorted({item.name for item in own}), correction)
+        fitted[wording] = FittedQuestion.of(
+            (i.name for i in own), correction, (i.case.subject for i in own)
+        )
         figures.append(found)
     digest = models.sha256_of(engine.files.model)
     Fit(engine.files.name, digest, engine.rotations, fitted).write(Path(output))
@@ -141,5 +144,5 @@ def _drift_gain(examples: Examples, questions: int) -> dict[str, Any]:
         "after": float(after.mean()),
         "interval": [float(change - 1.96 * error), float(change + 1.96 * error)],
         "agreement": agreed,
-        "applied": bool(change + margin < 0 <= agreed["interval"][1]),
+        "applied": bool(change + margin < -_LEAST_GAIN and agreed["interval"][1] >= 0),
     }

@@ -19,6 +19,10 @@ def describe_eval(result: Report, in_full: bool = False) -> list[Block]:
         "{model} on {backend}".format_map(result),
     ]
     blocks += [DEMO_NOTE] * result["demo"]
+    if seen := result["seen_by_the_fit"]:
+        blocks.append(f"{seen:,} decisions made the fit, so they cannot test it and are left out.")
+    if unmeasured := result["unmeasured"]:
+        blocks.append(f"With no labelled row to be measured on: {', '.join(unmeasured)[:500]}")
     if questions := result["questions"]:
         rows = [
             [name, f"{q['cases']:,}", percent(q["accuracy"]), _span(q["interval"])]
@@ -66,9 +70,10 @@ def _thresholds(result: Report) -> list[Block]:
                     percent(found[k]) for k in ("coverage", "precision", "precision_at_least")
                 )
                 rows.append([shown, f"{found['threshold']:g}", *shares])
-                flags += [f"{shown}={found['threshold']:g}"] * (key == "threshold")
+                flags.append(f"{shown}={found['threshold']:g}")
             elif key in question:
                 rows.append([shown, "none is shown", "-", "-", "-"])
+                flags.append(f"{shown}=1")  # every answer goes to review
     header = ["answers", "lowest threshold", "rows covered", "right", "right at least"]
     advice = " ".join(f"--min-probability {shlex.quote(flag)}" for flag in flags)
     return [
@@ -147,12 +152,16 @@ def _gate(result: Report) -> list[Block]:
         return []
     if result["passed"]:
         return [f"The gate passes: every question is shown to be at least {100 * least:g}% right."]
-    missed = ((name, result["questions"][name]) for name in result["gate"]["missed"])
-    return [
-        f"The gate fails: {name} is right in {percent(q['accuracy'])} of {q['cases']:,} rows, "
-        f"which shows {percent(q['accuracy_at_least'])} and not {100 * least:g}%."
-        for name, q in missed
-    ]
+    missed = (
+        (name, q) for name, q in result["questions"].items() if name in result["gate"]["missed"]
+    )
+    blocks: list[Block] = [f"The gate fails: {n} is not measured." for n in result["unmeasured"]]
+    for name, q in missed:
+        blocks.append(
+            f"The gate fails: {name} is right in {percent(q['accuracy'])} of {q['cases']:,} rows, "
+            f"which shows {percent(q['accuracy_at_least'])} and not {100 * least:g}%."
+        )
+    return blocks
 
 
 def describe_calibration(result: Report) -> list[Block]:
