@@ -2,7 +2,7 @@
 
 from ..errors import require_extra
 
-require_extra("report", "scipy", "matplotlib", "jinja2", "gguf")
+require_extra("report", "scipy", "matplotlib", "jinja2", "gguf", "threadpoolctl")
 
 from .cases import read_cases  # noqa: E402
 from .compare import run_parity  # noqa: E402

@@ -2,7 +2,7 @@
 
 from ..errors import require_extra
 
-require_extra("report", "scipy", "matplotlib", "jinja2", "gguf")
+require_extra("report", "scipy", "matplotlib", "jinja2", "gguf", "threadpoolctl")
 
 from .run import run_quantize  # noqa: E402
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, special
+from threadpoolctl import threadpool_limits
 
 from ...api import Correction
 from ..metrics import Array
@@ -54,7 +55,13 @@ def held_out_scores(examples: Examples) -> Array:
 
 
 def learn(examples: Examples) -> Correction:
-    """The penalty is lowered for as long as that helps on a quarter that is set aside."""
+    # NumPy and SciPy each have a pool of threads, and one spins while the other works.
+    with threadpool_limits(1, "blas"):
+        return _Problem(examples).solve(_best_penalty(examples))
+
+
+def _best_penalty(examples: Examples) -> float:
+    """It is lowered for as long as that helps on a quarter that is set aside."""
     aside = next(folds(examples.cases, 4))
     trial, check = _Problem(examples.subset(~aside)), examples.subset(aside)
     best, chosen = np.inf, PENALTIES[0]
@@ -63,7 +70,7 @@ def learn(examples: Examples) -> Correction:
         if loss >= best:
             break
         best, chosen = loss, penalty
-    return _Problem(examples).solve(chosen)
+    return chosen
 
 
 class _Problem:

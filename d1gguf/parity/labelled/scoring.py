@@ -83,7 +83,7 @@ def paired_change(before: Array, after: Array) -> dict[str, Any]:
     won, lost, count = int((after & ~before).sum()), int((before & ~after).sum()), len(before)
     # Agresti and Min's interval, which holds up when few rows differ.
     centre = (won - lost) / (count + 2)
-    spread = 1.96 * np.sqrt(won + lost + 1 - (won - lost) * centre) / (count + 2)
+    spread = 1.96 * (won + lost + 1 - (won - lost) * centre) ** 0.5 / (count + 2)
     return {
         "rows": count,
         "before": float(before.mean()),
