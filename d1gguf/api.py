@@ -278,6 +278,11 @@ class D1:
         return self._executor.cache.used
 
     @property
+    def normalises_scores(self) -> bool:
+        """Whether raw scores are log-probabilities, as a calibration hook gets, and not logits."""
+        return self._executor.normalise
+
+    @property
     def is_float32(self) -> bool:
         return self._executor.model.shape.is_float32
 

@@ -51,7 +51,7 @@ class Executor:
     ) -> None:
         self.model, self.cache, self.planner = model, cache, planner
         self.idle_context: Context | None = None
-        self._normalise = normalise
+        self.normalise = normalise
         self._files = files
         self._projector: Projector | None = None
         self._loading = threading.Lock()
@@ -118,7 +118,7 @@ class Executor:
         """How far into the vocabulary answers are read. Options are common tokens, so not far."""
         size = self.model.vocabulary_size
         options = (forms for job in jobs for asked in job.asked for forms in asked.body.forms)
-        last = size if self._normalise else max(max(forms.values()) for forms in options)
+        last = size if self.normalise else max(max(forms.values()) for forms in options)
         return min(size, (last // LOGITS_STEP + 1) * LOGITS_STEP)
 
     def _read(
@@ -133,7 +133,7 @@ class Executor:
         for index, (readers, logits) in enumerate(zip(outputs, rows, strict=True)):
             for job, branch in readers:
                 body = jobs[job].asked[branch].body
-                outcomes[job].scores[branch] = option_scores(logits, body, self._normalise)
+                outcomes[job].scores[branch] = option_scores(logits, body, self.normalise)
                 if hidden:
                     outcomes[job].hidden[branch] = hidden[index]
 

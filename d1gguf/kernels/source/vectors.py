@@ -218,7 +218,7 @@ def _reduction(name: str) -> Any:
     return reduce
 
 
-largest, smallest, total = _reduction("smax"), _reduction("smin"), _reduction("add")
+largest, total = _reduction("smax"), _reduction("add")
 
 
 @instruction(types.UniTuple(Vector(int32), 4))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ... import models
-from ...api import D1, Calibration, RawAnswer
+from ...api import D1, RawAnswer
 from ...display.notices import progress_bar
 from ...errors import InvalidRequest
 from ...files import stored
@@ -78,10 +78,12 @@ def load_model(model: models.NameOrPath, record: object, hidden: bool, **options
 def ask_model(
     model: D1, items: Sequence[Item], record: models.NameOrPath | None, hidden: bool = False
 ) -> list[RawAnswer]:
-    is_hook = not isinstance(model.calibration, Calibration | None)  # it gets other scores
     files, hidden = model.files, hidden or model.fit is not None
     asker = key_of(
-        models.sha256_of(files.model), files.projector_sha256(), model.rotations, is_hook
+        models.sha256_of(files.model),
+        files.projector_sha256(),
+        model.rotations,
+        model.normalises_scores,
     )
     keys = [key_of(asker, item.case.subject, item.wording) for item in items]
     found: dict[str, RawAnswer] = {}

@@ -117,7 +117,7 @@ def _examples(
         targets = centred(np.log(np.maximum(shares, 1e-15)))
     else:
         targets = np.eye(scores.shape[1])[[item.label or 0 for item in items]]
-    return Examples(scores, hidden, targets, np.arange(len(items)), bool(expected))
+    return Examples(scores, hidden, targets, bool(expected))
 
 
 def _accuracy_gain(examples: Examples, questions: int) -> dict[str, Any]:

@@ -23,13 +23,12 @@ class Examples:
     hidden: Array
     targets: Array
     """Labels as rows of one 1 among zeros, or a reference's scores less each row's mean."""
-    cases: Array
     are_scores: bool
 
     def subset(self, chosen: Array) -> "Examples":
-        parts = (array[chosen] for array in (self.scores, self.hidden, self.targets, self.cases))
-        scores, hidden, targets, cases = parts
-        return Examples(scores, hidden, targets, cases, self.are_scores)
+        return Examples(
+            self.scores[chosen], self.hidden[chosen], self.targets[chosen], self.are_scores
+        )
 
     def loss(self, scores: Array) -> tuple[float, Array]:
         """Summed, with its gradient."""
@@ -48,7 +47,7 @@ def folds(cases: Array, count: int = FOLDS) -> Iterator[Array]:
 def held_out_scores(examples: Examples) -> Array:
     """Each example's scores under a correction that neither saw it nor was tuned on it."""
     scores = np.empty_like(examples.scores)
-    for fold in folds(examples.cases):
+    for fold in folds(np.arange(len(examples.scores))):
         correction = learn(examples.subset(~fold))
         scores[fold] = correction.apply(examples.scores[fold], examples.hidden[fold])
     return scores
@@ -62,7 +61,7 @@ def learn(examples: Examples) -> Correction:
 
 def _best_penalty(examples: Examples) -> float:
     """It is lowered for as long as that helps on a quarter that is set aside."""
-    aside = next(folds(examples.cases, 4))
+    aside = next(folds(np.arange(len(examples.scores)), 4))
     trial, check = _Problem(examples.subset(~aside)), examples.subset(aside)
     best, chosen = np.inf, PENALTIES[0]
     for penalty in PENALTIES:
