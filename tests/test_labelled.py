@@ -306,3 +306,18 @@ def test_rows_that_made_a_fit_do_not_test_it_and_no_question_passes_unmeasured(r
 def test_a_requests_own_fields_are_no_labels(tmp_path):
     line = {"id": "c", "state": "hi", "questions": {"state": Q, "id": Q}}
     assert read_cases(write_lines(tmp_path / "c.jsonl", [line]))[0].labels == {}
+
+
+def test_the_reference_of_a_fit_runs_on_the_chosen_kernel(f32, tmp_path):
+    cases = [{"state": m.state, "questions": NEW} for m in tickets(40)]
+    run_fit(
+        write_lines(tmp_path / "cases.jsonl", cases),
+        tmp_path / "fit.json",
+        "demo",
+        to_reference=True,
+        reference=f32.model,
+        reference_record=(record := tmp_path / "reference.jsonl"),
+        kernel="llama.cpp",
+    )
+    with f32.load(kernel="llama.cpp") as model:
+        assert json.loads(record.read_text().splitlines()[0])["device"] == str(model.runtime)

@@ -58,7 +58,7 @@ def run_fit(
     expected = None
     if to_reference:
         settings = {name: options.get(name) for name in ("mmproj", "threads")}
-        settings["device"] = options.get("device", "auto")
+        settings |= {name: options.get(name, "auto") for name in ("device", "kernel")}
         expected = _reference_results(loaded, engine.files, reference, reference_record, settings)
     fitted, figures = {}, []
     for wording, own in track(groups.items(), "questions"):
