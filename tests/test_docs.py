@@ -62,7 +62,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     for name in (
         "models/models.lock",
         "py.typed",
-        "server/playground.html",
+        "server/playground/index.html",
         "parity/builtin.jsonl",
     ):
         assert (tmp_path / "d1gguf" / name).is_file()

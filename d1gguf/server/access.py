@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..errors import InvalidRequest
+from . import pages
 from .refusal import Refusal
 
-PUBLIC_PATHS = ("/", "/health", "/docs", "/openapi.json")
+PUBLIC_PATHS = ("/health", "/docs", "/openapi.json", *pages.FILES)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Access:
             digests = (hashlib.sha256(k.encode()).digest() for k in (offered.strip(), self.key))
             if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
                 message = "send the API key as `Authorization: Bearer KEY`"
+                if offered.strip() and scheme.lower() == "bearer":
+                    message = "the API key is wrong"
                 raise Refusal(401, "authentication_error", message)
 
     def _check_origin(self, headers: Mapping[str, str]) -> None:

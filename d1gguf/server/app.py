@@ -3,11 +3,10 @@
 import logging
 import uuid
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers, MutableHeaders
@@ -22,14 +21,10 @@ from . import openapi
 from .access import Access
 from .endpoint import Endpoint
 from .metrics import Metrics
+from .pages import add_playground
 from .refusal import Refusal, invalid_response
 
 _ANSWER = "/v1/systemone"
-_PLAYGROUND = Path(__file__).with_name("playground.html")
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "img-src data:; connect-src 'self'; frame-ancestors 'none'"
-)
 _log = logging.getLogger("d1gguf.server")
 
 
@@ -51,19 +46,16 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
         return {"models": [{"name": name, **listed}], "object": "list", "data": [entry]}
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
+    async def health() -> dict[str, str | bool]:
         model.files.check_unchanged()
-        return {"status": "ok", "model": name, "device": model.runtime.device}
+        device, needs_key = model.runtime.device, access.key is not None
+        return {"status": "ok", "model": name, "device": device, "needs_key": needs_key}
 
     @app.get("/metrics", response_class=Response, dependencies=keyed)
     async def metrics() -> Response:
         return Response(generate_latest(endpoint.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/", include_in_schema=False)
-    async def playground() -> HTMLResponse:
-        headers = {"Content-Security-Policy": _PAGE_POLICY}
-        return HTMLResponse(_PLAYGROUND.read_bytes(), headers=headers)
-
+    add_playground(app)
     for kind in (Refusal, D1Error, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _respond_to_error)
     app.add_middleware(_Gate, access=access, metrics=endpoint.metrics)
