@@ -1,19 +1,22 @@
 """Run Liquid AI's d1 decision model with llama.cpp."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import D1Error, EngineError, InvalidRequest, MemoryShort, ModelError, RequestTooLarge
 
 if TYPE_CHECKING:
     from .api import D1
-    from .request.schema import Choice, Noul, Score
-    from .typed import Decision, Levels
+    from .request.reply import Answer, ChoiceAnswer, NoulAnswer, Reply, ScoreAnswer, Usage
+    from .request.schema import Choice, Multi, Noul, Questions, Score
+    from .typed import Decision, Levels, Options
 
 __version__ = "0.1.0"
 __all__ = [
     "D1",
+    "Answer",
     "Choice",
+    "ChoiceAnswer",
     "D1Error",
     "Decision",
     "EngineError",
@@ -21,23 +24,25 @@ __all__ = [
     "Levels",
     "MemoryShort",
     "ModelError",
+    "Multi",
     "Noul",
+    "NoulAnswer",
+    "Options",
+    "Questions",
+    "Reply",
     "RequestTooLarge",
     "Score",
+    "ScoreAnswer",
+    "Usage",
 ]
 
 # Imported on first use, so that `d1gguf --help` starts at once and loads no native library.
-_HOMES = {
-    "D1": "api",
-    "Choice": "request.schema",
-    "Noul": "request.schema",
-    "Score": "request.schema",
-    "Decision": "typed",
-    "Levels": "typed",
-}
+_HOMES = ("request.schema", "request.reply", "typed", "api")
 
+if not TYPE_CHECKING:  # or a type checker would accept any name
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        homes = (import_module(f".{home}", __name__) for home in _HOMES)
+        return next(getattr(home, name) for home in homes if hasattr(home, name))

@@ -1,15 +1,19 @@
 """D1: a loaded model. One request is a batch of one."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
+
+from pydantic import BaseModel
 
 from . import models
 from .engine.cache import Cache
 from .engine.calibration import Calibration
+from .engine.chunks import Entry, full_chunks, ready_chunks
 from .engine.disk import DiskCache
 from .engine.executor import Executor, Outcome
 from .engine.fit import Correction, Fit, FittedQuestion
@@ -35,6 +39,7 @@ from .native.quantizer import quantize_file
 from .plan.steps import Plan
 from .plan.tree import Prompts
 from .request.document import parse_request, read_request
+from .request.pictures import CAP_PIXELS, MIN_PIXELS
 from .request.reply import Answer, Reply
 from .request.schema import Question, Questions, Request
 from .request.tokenizing import Job, JobBuilder
@@ -56,8 +61,6 @@ __all__ = [
     "read_contents",
 ]
 
-CHUNK_TOKENS = 4096  # how much of a stream is prepared and planned at a time
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -73,12 +76,14 @@ class D1:
         calibration: CalibrationHook | None,
         fit: Fit | None,
         rotations: int,
+        max_pixels: int,
     ) -> None:
         self.files, self.runtime = files, runtime
         self.calibration, self.fit, self.rotations = calibration, fit, rotations
+        self.max_pixels = max_pixels
         self._executor = executor
         self._builder = JobBuilder(
-            executor.model, lambda size: executor.projector().layout(size), rotations
+            executor.model, lambda size: executor.projector().layout(size), rotations, max_pixels
         )
         self._worker = Worker(executor)
         self._stop_worker = weakref.finalize(self, self._worker.close)
@@ -93,6 +98,7 @@ class D1:
         calibration: CalibrationHook | models.NameOrPath | None = None,
         fit: Fit | models.NameOrPath | None = None,
         rotations: int = 1,
+        max_pixels: int | None = None,
         threads: int | None = None,
         cache_bytes: int | None = None,
         cache_dir: models.NameOrPath | None = None,
@@ -102,6 +108,7 @@ class D1:
     ) -> "D1":
         """Load an official quantization by name, the toy "demo", or a GGUF file by path."""
         _check_whole("rotations", rotations, 1, 1000)
+        _check_whole("max_pixels", max_pixels, MIN_PIXELS, CAP_PIXELS)
         _check_whole("threads", threads, 1, 256)
         _check_whole("cache_bytes", cache_bytes, 0, 1 << 50)
         _check_whole("cache_dir_bytes", cache_dir_bytes, 0, 1 << 50)
@@ -111,8 +118,9 @@ class D1:
         shape = read_shape(files.model)
         if files.local_projector:
             check_projector(files.local_projector, shape)
+        hook: Any = calibration
         if calibration is not None and not hasattr(calibration, "apply"):
-            calibration = Calibration.read(calibration, files.model, rotations)
+            hook = Calibration.read(calibration, files.model, rotations)
         if not isinstance(fit, Fit | None):
             fit = Fit.read(fit, files.model, rotations)
         runtime = choose_runtime(chosen, kernels, files.size, threads, cache_bytes)
@@ -123,10 +131,10 @@ class D1:
         native.keeps_hidden = hidden_states or fit is not None
         planner = choose_planner(shape, runtime)
         cache = Cache(runtime.cache_bytes, planner.pass_cost, disk)
-        is_hook = not isinstance(calibration, Calibration | None)  # a temperature needs only logits
+        is_hook = not isinstance(hook, Calibration | None)  # a temperature needs only logits
         executor = Executor(native, files, cache, planner, is_hook)
         try:
-            return cls(files, executor, runtime, calibration, fit, rotations)  # type: ignore[arg-type]
+            return cls(files, executor, runtime, hook, fit, rotations, max_pixels or CAP_PIXELS)
         except ModelError:
             executor.close()
             raise
@@ -139,66 +147,91 @@ class D1:
         """Answer a whole request document, as `d1gguf ask` and the server take it."""
         return self.evaluate([self.prepare(read_request(document, folder=Path()))])[0]
 
+    async def asystem_one(self, state: Any, questions: Questions, images: Any = None) -> Reply:
+        """`system_one` for asyncio. Cancelling it stops the work."""
+        return await self.answer_async(partial(parse_request, state, questions, images))
+
     def system_one_batch(self, requests: Iterable[Sequence[Any]]) -> list[Reply]:
         """Answer `(state, questions)` or `(state, questions, images)` tuples together."""
-        return list(self.system_one_iter(requests))
+        return list(self.system_one_iter(requests, live=False))
 
-    def system_one_iter(self, requests: Iterable[Sequence[Any]]) -> Iterator[Reply]:
-        """Like `system_one_batch`, but lazily, in constant memory."""
-        for (index, _), result in self.stream(enumerate(requests), _from_tuple, self.reply):
-            if isinstance(result, InvalidRequest):
-                raise type(result)(result.reason, ["requests", index, *result.location])
-            yield result
+    @overload
+    def system_one_iter(
+        self,
+        requests: Iterable[Sequence[Any]],
+        *,
+        yield_errors: Literal[False] = False,
+        live: bool = True,
+    ) -> Iterator[Reply]: ...
+    @overload
+    def system_one_iter(
+        self, requests: Iterable[Sequence[Any]], *, yield_errors: bool, live: bool = True
+    ) -> Iterator[Reply | InvalidRequest]: ...
+    def system_one_iter(
+        self, requests: Iterable[Sequence[Any]], *, yield_errors: bool = False, live: bool = True
+    ) -> Iterator[Reply | InvalidRequest]:
+        """Like `system_one_batch`, but lazily, in constant memory, and as requests arrive."""
+        return _numbered(self.stream(requests, _from_tuple, self.reply, live), yield_errors)
 
     def decide(self, state: Any, schema: type[M], images: Any = None) -> Decision[M]:
-        """Fill in a pydantic class, one question for each of its fields."""
+        """Fill in a pydantic class, by asking about each of its fields."""
         form = Form(schema)
         return form.fill(self.system_one(state, form.questions, images))
 
-    def decide_iter(self, states: Iterable[Any], schema: type[M]) -> Iterator[Decision[M]]:
-        """Like `decide` for each state, lazily, in constant memory."""
-        if isinstance(states, str | bytes | dict) or hasattr(states, "columns"):
+    async def adecide(self, state: Any, schema: type[M], images: Any = None) -> Decision[M]:
+        """`decide` for asyncio. Cancelling it stops the work."""
+        form = Form(schema)
+        return form.fill(await self.asystem_one(state, form.questions, images))
+
+    @overload
+    def decide_iter(
+        self,
+        states: Iterable[Any],
+        schema: type[M],
+        *,
+        yield_errors: Literal[False] = False,
+        live: bool = True,
+    ) -> Iterator[Decision[M]]: ...
+    @overload
+    def decide_iter(
+        self, states: Iterable[Any], schema: type[M], *, yield_errors: bool, live: bool = True
+    ) -> Iterator[Decision[M] | InvalidRequest]: ...
+    def decide_iter(
+        self,
+        states: Iterable[Any],
+        schema: type[M],
+        *,
+        yield_errors: bool = False,
+        live: bool = True,
+    ) -> Iterator[Decision[M] | InvalidRequest]:
+        """Like `decide` for each state, in the way of `system_one_iter`."""
+        if isinstance(states, str | bytes | dict | BaseModel) or hasattr(states, "columns"):
             raise InvalidRequest("decide_iter takes many states, such as a list or one column")
         form = Form(schema)
-        return map(form.fill, self.system_one_iter((state, form.questions) for state in states))
+        to_request = partial(parse_request, questions=form.questions)
+        results = self.stream(states, to_request, lambda *ran: form.fill(self.reply(*ran)), live)
+        return _numbered(results, yield_errors)
 
     def stream(
         self,
         items: Iterable[T],
         to_request: Callable[[T], Request],
         read: Callable[[Job, Outcome], R],
+        live: bool = False,
     ) -> Iterator[tuple[T, R | InvalidRequest]]:
         """Each item with what `read`, such as `reply`, makes of its outcome, in order.
 
         One that is invalid gets its error instead. `MemoryShort` is no fault of an item's, so
-        it is raised.
+        it is raised. If the items are `live`, no answer waits for a later item.
         """
-        for chunk in self._chunks(items, to_request):
+        source = iter(items)
+        entries = ((i, _or_error(lambda i: self.prepare(to_request(i)), i)) for i in source)
+        may_wait = live and not isinstance(items, Sized)
+        for chunk in ready_chunks(entries, source) if may_wait else full_chunks(entries):
             yield from self._answer_chunk(chunk, read)
 
-    def _chunks(
-        self, items: Iterable[T], to_request: Callable[[T], Request]
-    ) -> Iterator[list[tuple[T, Job | InvalidRequest]]]:
-        chunk: list[tuple[T, Job | InvalidRequest]] = []
-        tokens = 0
-        for item in items:
-            try:
-                job = self.prepare(to_request(item))
-                chunk.append((item, job))
-                tokens += job.size + 512 * len(job.pictures)  # pixels take memory too
-            except MemoryShort:
-                yield chunk
-                raise
-            except InvalidRequest as error:
-                chunk.append((item, error))
-                tokens += 64
-            if tokens >= CHUNK_TOKENS:
-                yield chunk
-                chunk, tokens = [], 0
-        yield chunk
-
     def _answer_chunk(
-        self, chunk: list[tuple[T, Job | InvalidRequest]], read: Callable[[Job, Outcome], R]
+        self, chunk: list[Entry[T]], read: Callable[[Job, Outcome], R]
     ) -> Iterator[tuple[T, R | InvalidRequest]]:
         try:
             outcomes = iter(self._outcomes([job for _, job in chunk if isinstance(job, Job)]))
@@ -209,7 +242,7 @@ class D1:
                 yield from self._answer_chunk([entry], read) if chunk[1:] else [(entry[0], error)]
             return
         for item, job in chunk:
-            yield item, read(job, next(outcomes)) if isinstance(job, Job) else job
+            yield item, _or_error(read, job, next(outcomes)) if isinstance(job, Job) else job
 
     def prepare(self, request: Request, cancelled: Event | None = None) -> Job:
         """Tokenize a request and decode its pictures, on the caller's thread."""
@@ -245,10 +278,26 @@ class D1:
             while wait([future], timeout=0.25).not_done:  # on Windows, Ctrl-C ends no longer wait
                 pass
         except BaseException:
-            future.cancel()
-            self._worker.interrupt()
+            self._worker.abandon(future)
             raise
         return future.result()
+
+    async def answer_async(self, to_request: Callable[[], Request]) -> Reply:
+        """Reads and prepares the request off the event loop too, since a picture takes long."""
+        import asyncio
+
+        cancelled = Event()
+        try:
+            job = await asyncio.to_thread(lambda: self.prepare(to_request(), cancelled))
+        finally:
+            cancelled.set()
+        future = self.submit([job])
+        try:
+            [outcome] = await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            self._worker.abandon(future)
+            raise
+        return self.reply(job, outcome)
 
     def tokenize(self, text: str, control: bool = False) -> Tokens:
         """Token ids. Only with `control` does `<|im_end|>` become a control token."""
@@ -297,8 +346,27 @@ class D1:
         self.close()
 
 
-def _from_tuple(numbered: tuple[int, Sequence[Any]]) -> Request:
-    _, request = numbered
+def _or_error(work: Callable[..., R], *arguments: Any) -> R | InvalidRequest:
+    try:
+        return work(*arguments)
+    except MemoryShort:
+        raise
+    except InvalidRequest as error:
+        return error
+
+
+def _numbered(
+    results: Iterator[tuple[Any, R | InvalidRequest]], yield_errors: bool
+) -> Iterator[R | InvalidRequest]:
+    for index, (_, result) in enumerate(results):
+        if isinstance(result, InvalidRequest):
+            result = type(result)(result.reason, ["requests", index, *result.location])
+            if not yield_errors:
+                raise result
+        yield result
+
+
+def _from_tuple(request: Sequence[Any]) -> Request:
     if not isinstance(request, tuple | list) or len(request) not in (2, 3):
         raise InvalidRequest("expected (state, questions) or (state, questions, images)")
     return parse_request(*request)
@@ -306,4 +374,4 @@ def _from_tuple(numbered: tuple[int, Sequence[Any]]) -> Request:
 
 def _check_whole(name: str, value: int | None, low: int, high: int) -> None:
     if value is not None and not (isinstance(value, int) and low <= value <= high):
-        raise InvalidRequest(f"{name} must be a whole number from {low} to {high}")
+        raise InvalidRequest(f"{name} must be a whole number from {low:,} to {high:,}")

@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import gguf
 import numpy as np
@@ -104,3 +105,7 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def spy(owner, name):
+    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))

@@ -72,3 +72,18 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     nowhere = {**os.environ, "XDG_CACHE_HOME": os.devnull}
     result = subprocess.run(command, cwd=tmp_path, env=nowhere, capture_output=True, text=True)
     assert "team  ->  billing" in result.stdout and "Compiling" not in result.stderr
+
+
+def test_the_python_examples_pass_strict_type_checks(tmp_path):
+    for number, page in enumerate(PAGES):
+        (tmp_path / f"page{number}.py").write_text(examples(page, "python"), "utf-8")
+    (tmp_path / "precise.py").write_text(
+        "from d1gguf import Reply\n"
+        "def wrong(reply: Reply) -> int:\n"
+        "    return reply['answers']['q']['choice']\n"
+    )
+    command = [sys.executable, "-m", "mypy", *tmp_path.glob("*.py")]  # pyproject.toml is strict
+    [error, _] = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True
+    ).stdout.splitlines()
+    assert "precise.py:3" in error and 'got "str"' in error

@@ -2,15 +2,19 @@
 
 import json
 import textwrap
+from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from pydantic import BaseModel
 
 from d1gguf import InvalidRequest
-from d1gguf.request.document import read_request, state_text
+from d1gguf.request.document import parse_request, read_request, state_text
 from d1gguf.request.pictures import load_pictures
 
 from .helpers import QUESTIONS, Q, as_base64, assert_same, encoded, noise, read_lines, write_lines
@@ -176,3 +180,33 @@ def test_a_choice_among_assets_keeps_the_clients_labels():
     assert request.state == "Order 10023456"
     shown = {"Qw7RtY2u": "[picture 2]", "Zx9KpL3m": "[picture 3]", "neither": None}
     assert request.questions["q"].criteria == shown
+
+
+def test_objects_in_a_state_read_as_their_json():
+    class Order(BaseModel):
+        placed: date
+        photo: str
+
+    @dataclass
+    class Line:
+        price: object
+        order: Order
+
+    order = Order(placed=date(2026, 1, 2), photo=as_base64(encoded(noise((64, 64)))))
+    scalars = [np.int64(7), np.bool_(True), np.datetime64("2026-01-02T03:04"), pandas.NaT]
+    request = parse_request({np.int8(1): Line(np.float32(0.1), order), "more": scalars}, {"q": Q})
+    assert len(request.images) == 1 and json.loads(request.state) == {
+        "1": {"price": 0.1, "order": {"placed": "2026-01-02", "photo": "[picture 1]"}},
+        "more": [7, True, "2026-01-02T03:04", None],
+    }
+    looped = Line(None, order)
+    looped.price = looped
+    for wrong in (
+        np.zeros((9, 9)),
+        {1, 2},
+        Line(noise((9, 9)), order),
+        Line(b"\x89PNG", order),
+        looped,
+    ):
+        with pytest.raises(InvalidRequest, match="state: not text or JSON"):
+            parse_request([wrong], {"q": Q})

@@ -47,6 +47,7 @@ from .helpers import (
     encoded,
     noise,
     probabilities,
+    spy,
     text,
     wait_for,
 )
@@ -55,10 +56,6 @@ from .helpers import (
 def reused(model, *request):
     [outcome] = model.submit([model.prepare(parse_request(*request))]).result()
     return outcome.reused_tokens
-
-
-def spy(owner, name):
-    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
 def test_the_reply_has_liquids_shape(demo):

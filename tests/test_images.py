@@ -1,5 +1,7 @@
+import io
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -90,3 +92,32 @@ def test_the_demo_sees_pictures(demo, colour):
     image.paste(COLOURS[colour], (60, 60, 200, 200))
     asked = {"q": {"instructions": "What colour is the shape?", "criteria": list(COLOURS)}}
     assert demo.system_one(None, asked, image)["answers"]["q"]["choice"] == colour
+
+
+def test_arrays_and_file_objects_agree_with_their_image():
+    def held(source):
+        return load(parse_request(None, {"q": Q}, source).images[0])
+
+    image, written = noise((40, 30)), io.BytesIO()
+    image.save(written, "PNG")
+    rgb = np.asarray(image)
+    bgr = rgb[..., ::-1].copy()
+    for source in (written, rgb, rgb / 255, rgb.astype(int), rgb * np.uint16(257), bgr[..., ::-1]):
+        assert held(source) == load(image)
+    assert held(rgb[..., :1]) == load(image.getchannel(0))
+    for wrong, cause in [
+        (rgb.transpose(2, 0, 1), r"shape \(3, 30, 40\)"),
+        (rgb / 128 - 1, "run from"),
+        (io.StringIO("x"), "binary mode"),
+    ]:
+        with pytest.raises(InvalidRequest, match=cause):
+            held(wrong)
+
+
+def test_max_pixels_trades_detail_for_tokens(demo):
+    with D1.load("demo", max_pixels=256 * 256) as model:
+        size, rows, _ = positions(model, (1280, 720))
+        assert positions(model, (200, 100)) == positions(demo, (200, 100))
+    assert size == (341, 192) and rows < 80 and positions(demo, (1280, 720))[1] > 700
+    with pytest.raises(InvalidRequest, match="from 4,096"):
+        D1.load("demo", max_pixels=256)

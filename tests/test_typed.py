@@ -4,11 +4,15 @@ from typing import Annotated, Literal
 
 import pandas
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from pydantic import BaseModel, Field, create_model
 
-from d1gguf import InvalidRequest, Levels
+from d1gguf import Decision, InvalidRequest, Levels, Noul, Options, Reply, Score
+from d1gguf.request.reply import make_answer
+from d1gguf.typed import Form
 
-from .helpers import REFUND
+from .helpers import QUESTIONS, REFUND, TEAMS
 
 
 class Team(Enum):
@@ -53,7 +57,82 @@ def test_pandas_mistakes_are_refused(demo):
         list(demo.decide_iter(frame["text"], Ticket))
 
 
-@pytest.mark.parametrize("kind", [str, int, bool | None, list[Team]])
+@pytest.mark.parametrize("kind", [str, int, str | None, list[str], dict[str, bool]])
 def test_a_field_that_needs_generated_text_is_refused(demo, kind):
     with pytest.raises(InvalidRequest, match="summary: d1 cannot write"):
         demo.decide("x", create_model("Bad", summary=(kind, ...)))
+
+
+class Parcel(BaseModel):
+    late: bool
+    note: str = "none yet"
+
+
+class Case(BaseModel):
+    teams: Annotated[list[Team], Options({Team.BILLING: "Money"})] = Field(description="Who?")
+    team: Annotated[str, Options(TEAMS)] | None
+    mood: Annotated[Literal["up"], Field(description="Glad")] | Literal["down"]
+    paid: bool | None
+    level: Annotated[int, Levels("low", "high")] | None
+    urgency: Annotated[Urgency, Options(high="Now")]
+    parcel: Parcel
+    gift: Parcel | None = Field(description="Is there a gift?")
+    earlier: "Case | None" = None
+    tags: list[str] = ["new"]
+
+
+def test_lists_optionals_descriptions_and_nested_classes_are_asked():
+    asked = Form(Case).questions
+    assert asked["teams.billing"].instructions == "Who?\nDoes this option apply: Money?"
+    assert asked["team"].criteria == {**TEAMS, "none_of_these": None}
+    assert asked["mood"].criteria == {"up": "Glad", "down": None}
+    assert list(asked["paid"].criteria) == ["yes", "no", "none_of_these"]
+    assert asked["urgency"] == Score("Urgency?", ["low", "medium", "Now"])
+    assert (asked["parcel.late"], asked["gift"]) == (Noul("Parcel late?"), Noul("Is there a gift?"))
+    assert len(asked) == 10
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_their_answers_become_values(first):
+    def answer(question):
+        count = len(question.criteria or "no")
+        return make_answer(
+            question, [float(n == (0 if first else count - 1)) for n in range(count)]
+        )
+
+    form = Form(Case)
+    decision = form.fill(
+        {"answers": {k: answer(q) for k, q in form.questions.items()}, "usage": {}}
+    )
+    if first:
+        chosen = {"teams": [*Team], "team": "billing", "mood": "up", "paid": True, "level": 0}
+        chosen |= {"urgency": Urgency.LOW, "gift": Parcel(late=True)}
+    else:
+        chosen = {"teams": [], "mood": "down", "urgency": Urgency.HIGH}
+        chosen |= dict.fromkeys(["team", "paid", "level", "gift"])
+    assert decision.value == Case(**chosen, parcel=Parcel(late=first))
+    assert decision.probabilities["teams"] == dict.fromkeys(Team, first)
+
+
+def test_a_description_for_no_option_is_refused():
+    with pytest.raises(InvalidRequest, match="team: Options describes 'biling'"):
+        Form(create_model("Bad", team=(Annotated[Team, Options(biling="Money")], ...)))
+
+
+def test_replies_and_decisions_are_fastapi_return_types(demo):
+    app = FastAPI()
+
+    @app.get("/reply")
+    async def reply() -> Reply:
+        return await demo.asystem_one(REFUND, QUESTIONS)
+
+    @app.get("/decision")
+    async def decision() -> Decision[Case]:
+        return await demo.adecide(REFUND, Case)
+
+    client = TestClient(app)
+    assert client.get("/reply").json()["answers"]["refund"].keys() == {"type", "noul"}
+    found = client.get("/decision").json()
+    assert found["value"]["team"] == "billing" and "billing" in found["probabilities"]["teams"]
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    assert schemas["NoulAnswer"]["properties"].keys() == {"type", "noul", "x_fit"}

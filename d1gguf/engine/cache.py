@@ -44,11 +44,14 @@ class Cache:
         self._entries[key] = make()
         self.used += size
 
-    def save_trunk(self, tokens: Tokens, size: int, make: Callable[[], Any]) -> None:
+    def save_trunk(self, tokens: Tokens, size: int, make: Callable[[], Any]) -> bool:
+        """Returns whether it is kept."""
         self.put(tokens, size, make)
         if self._disk and self._disk.wants(tokens, size):
             state = self.get(tokens)
             self._disk.put(tokens, make() if state is None else state)
+            return True
+        return tokens in self._entries
 
     def clear(self) -> None:
         self._entries.clear()

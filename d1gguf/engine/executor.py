@@ -32,6 +32,8 @@ class Outcome:
     scores: list[list[float]]
     """The option scores of each branch."""
     reused_tokens: int
+    saved_tokens: int = 0
+    """How many more of the trunk's tokens the cache now holds."""
     hidden: dict[int, Floats] = field(default_factory=dict)
     """The last hidden state of each branch, if the model keeps them."""
 
@@ -96,7 +98,8 @@ class Executor:
                 elif isinstance(step, Rewind):
                     context.rewind(step.sequence, step.length)
                 elif isinstance(step, Save):
-                    self._save(context, step.sequence, step.tokens)
+                    if self._save(context, step.sequence, step.tokens):
+                        _note_saved(step.tokens, jobs, outcomes)
                 elif isinstance(step, Drop):
                     context.drop(step.sequence)
                 else:
@@ -137,8 +140,9 @@ class Executor:
                 if hidden:
                     outcomes[job].hidden[branch] = hidden[index]
 
-    def _save(self, context: Context, sequence: int, tokens: Tokens) -> None:
-        self.cache.save_trunk(tokens, context.saved_size(sequence), partial(context.save, sequence))
+    def _save(self, context: Context, sequence: int, tokens: Tokens) -> bool:
+        size = context.saved_size(sequence)
+        return self.cache.save_trunk(tokens, size, partial(context.save, sequence))
 
     def _save_progress(self, context: Context, step: Evaluate) -> None:
         for piece in step.slices:
@@ -182,6 +186,12 @@ class Executor:
         if self._projector:
             self._projector.close()
         self.model.close()
+
+
+def _note_saved(tokens: Tokens, jobs: Sequence[Job], outcomes: list[Outcome]) -> None:
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if job.trunk[: len(tokens)] == tokens:
+            outcome.saved_tokens = max(outcome.saved_tokens, len(tokens) - outcome.reused_tokens)
 
 
 class _PictureRows:

@@ -76,7 +76,9 @@ def read_answer(
     """A fit has learnt its own scale, so a question that has one is not calibrated as well."""
     if fit and (correction := fit.correction_for(question)):
         scores = correction.apply(np.array(raw.scores), raw.hidden).tolist()
-        return {**make_answer(question, softmax(scores)), "x_fit": "applied"}
+        answer = make_answer(question, softmax(scores))
+        answer["x_fit"] = "applied"
+        return answer
     scores = raw.scores if calibration is None else _calibrated(calibration, question, raw.scores)
     answer = make_answer(question, softmax(scores))
     if fit and fit.is_reworded(name, question):

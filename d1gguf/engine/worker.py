@@ -66,7 +66,11 @@ class Worker:
             self._changed.notify()
         return task.future
 
-    def interrupt(self) -> None:
+    def abandon(self, future: Future[list[Outcome]]) -> None:
+        future.cancel()
+        self._interrupt()
+
+    def _interrupt(self) -> None:
         """Stop within the current pass, if nobody is waiting for it any more."""
         with self._changed:
             if self._running and all(task.future.done() for task in self._running[-1]):
@@ -77,7 +81,7 @@ class Worker:
             self._closed = True
             for group in (self._waiting, *self._running):
                 _fail(group, EngineError(CLOSED))
-            self.interrupt()
+            self._interrupt()
             self._changed.notify()
         if threading.current_thread() is not self._thread:
             self._thread.join()

@@ -12,9 +12,9 @@ from typing import Any
 from ..errors import InvalidRequest
 from ..request.questions import parse_questions
 from .requests import read_questions
-from .rows import FORMATS, RowSource
+from .rows import FORMATS, LINE_FORMATS, RowSource
 from .tables.header import Layout
-from .text import STDIN, UTF_8
+from .text import STDIN, UTF_8, is_pipe
 
 Names = str | Sequence[str] | None
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
@@ -36,6 +36,7 @@ def open_rows(
     input_format: str | None = None,
     label_columns: Sequence[str] = (),
     outputs: Collection[Path] = (),
+    read_once: bool = False,
 ) -> Iterator[RowSource]:
     """The keywords are the command line's flags. `questions` is a map of them, or its file."""
     kind = _format_of(source, input_format)
@@ -48,7 +49,7 @@ def open_rows(
         raise InvalidRequest("name the questions to ask with --questions FILE")
     with ExitStack() as stack:
         path = source
-        if source == STDIN or source.is_fifo():  # the input is read more than once
+        if is_pipe(source) and not (read_once and kind in LINE_FORMATS):
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stdin")
             piped = sys.stdin.buffer if source == STDIN else stack.enter_context(source.open("rb"))
             with path.open("wb") as copy:
@@ -64,6 +65,7 @@ def open_rows(
             [output.parent.resolve() / output.name for output in outputs],
             id_column,
             label_columns,
+            read_once,
         )
 
 

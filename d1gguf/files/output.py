@@ -56,8 +56,8 @@ def is_tabular(output: Path) -> bool:
 def write_rows(path: Path, suffix: str, columns: Columns, rows: Iterable[OutputRow]) -> None:
     """JSON lines hold only what is added."""
     if suffix in JSON_LINES:
-        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            stream.writelines(json.dumps(row.added, ensure_ascii=False) + "\n" for row in rows)
+        with path.open("wb") as stream:
+            stream.writelines(json_line(row.added) for row in rows)
     elif suffix == ".parquet":
         _write_parquet(path, columns, rows)
     elif suffix == ".xlsx":
@@ -66,6 +66,10 @@ def write_rows(path: Path, suffix: str, columns: Columns, rows: Iterable[OutputR
         write_workbook(path, columns, rows)
     else:
         _write_delimited(path, "\t" if suffix == ".tsv" else ",", columns, rows)
+
+
+def json_line(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 def _write_delimited(

@@ -1,14 +1,16 @@
-"""A request, a state or questions, each from a file of its own."""
+"""A request, a state, a picture or questions, each from a file of its own."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest, naming
 from ..request.document import read_request
+from ..request.pictures import held_picture
 from ..request.questions import CheckedQuestions, parse_questions
 from ..request.schema import Request
-from .text import name_of, read_document, read_text, require_utf_8
+from .text import STDIN, is_pipe, name_of, read_document, read_text, require_utf_8
 
 # Bytes over 127 that are not UTF-8 are read as lone surrogates.
 _NOT_TEXT = {
@@ -35,6 +37,16 @@ def read_state(path: Path) -> Any:
         if not text.strip():
             raise InvalidRequest("it is empty, so there is nothing to decide on")
         return require_utf_8(text).strip("\n")
+
+
+def read_picture(path: Path) -> Path | bytes:
+    """A pipe's bytes, or else the path, which an error can then name."""
+    if not is_pipe(path):
+        return path
+    with naming(name_of(path)), sys.stdin.buffer if path == STDIN else path.open("rb") as stream:
+        if not (picture := held_picture(stream, ())):
+            raise InvalidRequest("it is empty, so there is no picture")
+    return bytes(picture)
 
 
 def read_questions(path: Path) -> CheckedQuestions:

@@ -15,7 +15,7 @@ from ..errors import InvalidRequest, naming
 from ..request import document, pictures
 from ..request.attachments import is_media
 from ..request.questions import CheckedQuestions
-from ..request.schema import Request
+from ..request.schema import Request, option_groups
 from ..request.values import MAX_DOCUMENT_CHARACTERS, check_content, fold_keys
 from .columns import holds_labels, id_of, is_blank, plain, require_column
 from .folder import Entry, list_folder
@@ -23,9 +23,10 @@ from .record import key_of
 from .requests import read_state
 from .tables import TABLE_FORMATS, read_table
 from .tables.header import UNNAMED, Layout, PlacedCells, column_key
-from .text import numbered_lines, parse_json, read_document
+from .text import numbered_lines, parse_json, read_document, require_utf_8
 
-FORMATS = ("jsonl", "ndjson", "json", *TABLE_FORMATS)
+LINE_FORMATS = ("jsonl", "ndjson", "lines")
+FORMATS = (*LINE_FORMATS, "json", *TABLE_FORMATS)
 TEXT_SUFFIXES = (".txt", ".md", ".log", ".json")
 _REQUEST_FIELDS = document.FIELDS | {"id", "expected", "labels", "tags", "model"}
 _NO_QUESTIONS = "the row has no questions, and --questions was not given"
@@ -71,12 +72,14 @@ class RowSource:
     """Resolved paths that are not input, even if they lie in the input folder."""
     id_column: str | None = None
     label_columns: Sequence[str] = ()
+    read_once: bool = False
+    """Then nothing looks a row up again, so it needs no key."""
     _picture_hashes: dict[Path, bytes] = field(default_factory=dict)
 
     def rows(self) -> Iterator[Row]:
         if self.format == "folder":
             return (self._file_row(n, *entry) for n, entry in enumerate(self._files, 1))
-        if self.format in ("jsonl", "ndjson"):
+        if self.format in LINE_FORMATS:
             lines = enumerate(numbered_lines(self.path), 1)
             return (self._line_row(number, *line) for number, line in lines)
         if self.format == "json":
@@ -99,6 +102,8 @@ class RowSource:
             request = make()
         except InvalidRequest as error:
             return Row(id_, cells, error, number=number, original=original)
+        if self.read_once:
+            return Row(id_, cells, request, number=number)
         subject = key_of(request.state, *map(self._picture_hash, request.images))
         asked = self._questions_text if request.questions is self.questions else request.questions
         return Row(id_, cells, request, key_of(subject, str(asked)), subject, number, original)
@@ -106,6 +111,10 @@ class RowSource:
     @cached_property
     def id_key(self) -> str:
         return column_key(self.id_column or "id")
+
+    @cached_property
+    def question_ids(self) -> tuple[str, ...]:
+        return (*self.questions, *option_groups(self.questions)) if self.questions else ()
 
     @cached_property
     def _not_state(self) -> set[str]:
@@ -152,7 +161,9 @@ class RowSource:
     def _line_row(self, number: int, line_number: int, line: str) -> Row:
         try:
             with naming(f"line {line_number}"):
-                return self._value_row(number, parse_json(line), line_number)
+                is_text = self.format == "lines"
+                value = require_utf_8(line).rstrip("\n") if is_text else parse_json(line)
+                return self._value_row(number, value, line_number)
         except InvalidRequest as error:
             return Row(number, {}, error, number=line_number, original=line)
 
@@ -208,7 +219,7 @@ class RowSource:
         if any(map(self._is_picture, _items(cell))):
             advice = "pass it to --image-column, or choose the text with --state-column"
             raise InvalidRequest(f"the column {column!r} names a picture; {advice}")
-        if labels := holds_labels(column, tuple(self.questions or ())):
+        if labels := holds_labels(column, self.question_ids):
             say_once(
                 f"The column {column[:80]!r} seems to hold answers, so the model does not see it. "
                 "Choose the columns with --state-column."

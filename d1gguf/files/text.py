@@ -18,6 +18,11 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def is_pipe(path: Path) -> bool:
+    """Whether it can be read only once."""
+    return path == STDIN or path.is_fifo()
+
+
 @contextmanager
 def open_text(path: Path, encoding: str = UTF_8, **options: Any) -> Iterator[IO[str]]:
     try:

@@ -64,6 +64,10 @@ class ModelFiles:
         return self.model.parent == DEMO_FOLDER.absolute()
 
     @property
+    def description(self) -> str:
+        return "A toy model, not d1-3B" if self.is_demo else "A d1 decision model"
+
+    @property
     def has_projector(self) -> bool:
         return self._projector is not None
 

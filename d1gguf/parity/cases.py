@@ -16,9 +16,10 @@ from ..files.rows import FORMATS, NothingToDecide, Row, RowSource
 from ..files.tables.header import column_key
 from ..models import NameOrPath
 from ..request.document import FIELDS
+from ..request.labels import option_index
 from ..request.pictures import load_pictures
 from ..request.schema import Request, option_names
-from .labels import given_labels, option_index
+from .labels import given_labels
 
 BUILT_IN = Path(__file__).with_name("builtin.jsonl")
 _SHOWN = 20
@@ -76,8 +77,8 @@ def read_cases(path: NameOrPath, label: Mapping[str, str] | None = None, **optio
     if cases.path.suffix[1:].lower() not in FORMATS and not options.get("input_format"):
         options["input_format"] = "jsonl"
     with open_rows(cases.path, label_columns=list(label.values()), **options) as source:
-        if source.questions and (unknown := label.keys() - source.questions.keys()):
-            known = ", ".join(source.questions)
+        if source.questions and (unknown := label.keys() - source.question_ids):
+            known = ", ".join(source.question_ids)
             raise InvalidRequest(f"--label names {min(unknown)!r}; the questions are: {known}")
         reader = _Reader(source, label)
         cases.extend(filter(None, map(reader.case, source.rows())))

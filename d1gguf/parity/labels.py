@@ -1,19 +1,18 @@
-"""Labels as people type them, turned into the index of an option."""
+"""Where a row keeps its labels."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from itertools import product
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import InvalidRequest
 from ..files.columns import is_blank, plain
 from ..files.rows import Row
 from ..files.tables.header import column_key
-from ..request.schema import Choice, Noul, Question, Score, option_labels, option_names
+from ..request.labels import option_index
+from ..request.schema import Choice, option_groups
 from ..request.values import fold_keys
 
-_NUMBER = re.compile(r"\s*[+-]?[0-9]+([.,][0-9]+)?\s*")
-_SIDES = {"true": 0, "yes": 0, "y": 0, "1": 0, "false": 1, "no": 1, "n": 1, "0": 1}
+_SEPARATOR = re.compile(r"[,;|\n]")
 
 
 def given_labels(row: Row, columns: Mapping[str, str], taken: Collection[str]) -> dict[str, Any]:
@@ -22,14 +21,22 @@ def given_labels(row: Row, columns: Mapping[str, str], taken: Collection[str]) -
     A question with none has the column of its own name, unless that is `taken` for another use.
     """
     questions = row.checked_request().questions
+    groups = option_groups(questions)
+    ids = [*questions, *groups]
     cells = {column_key(name): cell for name, cell in row.cells.items()}
-    found = {name: cells.get(key) for name in questions if (key := column_key(name)) not in taken}
+    found = {name: cells.get(key) for name in ids if (key := column_key(name)) not in taken}
     if isinstance(row.original, dict) and not columns:
         found |= _in_a_document(row.original)
-    found |= {name: cells.get(column_key(c)) for name, c in columns.items() if name in questions}
-    if unknown := found.keys() - questions.keys():
+    found |= {name: cells.get(column_key(c)) for name, c in columns.items() if name in ids}
+    if unknown := found.keys() - ids:
         raise InvalidRequest("there is no such question", ["expected", min(unknown)])
-    return {name: plain(label) for name, label in found.items() if not is_blank(plain(label))}
+    labels: dict[str, Any] = {}
+    for name, label in ((name, plain(label)) for name, label in found.items()):
+        if name in groups and (label == [] or not is_blank(label)):
+            labels = _each_option(groups[name], label) | labels
+        elif not is_blank(label):
+            labels[name] = label
+    return labels
 
 
 def _in_a_document(document: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,26 +53,17 @@ def _in_a_document(document: Mapping[str, Any]) -> dict[str, Any]:
     return expected or {}
 
 
-def option_index(question: Question, label: Any) -> int | None:
-    text = str(label)
-    if isinstance(question, Noul):
-        return _SIDES.get(_spelling(text))
-    namings = [option_names(question)]
-    # On a scale of "1" to "5", the label 4 means the level that reads so, not the fifth.
-    if isinstance(question, Score) and not any(map(_NUMBER.fullmatch, namings[0])):
-        namings.append(option_labels(question))
-    if isinstance(question, Choice):
-        namings.append([str(description or "") for description in question.criteria.values()])
-    spellings: list[Callable[[str], str]] = [str, _spelling]
-    for names, spell in product(namings, spellings):
-        found = [index for index, other in enumerate(names) if spell(other) == spell(text)]
-        if len(found) == 1:
-            return found[0]
-    return None
-
-
-def _spelling(label: str) -> str:
-    """The same for any letter case and spacing, and for 2, +2 and 2.0."""
-    if _NUMBER.fullmatch(label):
-        return f"{float(label.replace(',', '.')) + 0:.15g}"
-    return " ".join(label.replace("_", " ").casefold().split())
+def _each_option(options: Mapping[str, str], given: Any) -> dict[str, bool]:
+    """A multi question's label is a list, or text such as "billing; late" or "none"."""
+    choice = Choice(None, dict.fromkeys(options))
+    if not isinstance(given, list):
+        whole = option_index(choice, given) is not None
+        given = [given] if whole else _SEPARATOR.split(str(given).strip("[] "))
+    ids, applying = list(options.values()), set()
+    for label in (str(part).strip("'\" ") for part in given):
+        if (index := option_index(choice, label)) is not None:
+            applying.add(ids[index])
+        elif label.lower() not in ("", "-", "none"):
+            known = ", ".join(options)[:200]
+            raise InvalidRequest(f"the label {label[:80]!r} is not one of {known}, or none")
+    return {name: name in applying for name in ids}

@@ -62,7 +62,7 @@ def decode_picture(text: Any, where: Location) -> bytes:
         header, _, data = text.strip().rpartition(";base64,")
         picture = b64decode("".join(data.split()), "-_", validate=True)
     except (AttributeError, TypeError, ValueError):
-        raise InvalidRequest("expected a picture as base64 or a base64 data URL", where) from None
+        raise InvalidRequest(_NO_LINKS, where) from None
     if header.startswith(("data:audio", "data:video", "data:application/pdf")):
         raise InvalidRequest(f"d1 reads text and pictures, not {header[5:45]}", where)
     return picture

@@ -12,10 +12,11 @@ from pydantic import BeforeValidator, Field, SkipValidation, TypeAdapter, WithJs
 
 from ..errors import InvalidRequest
 from .attachments import decode_picture, is_media, lift_pictures, refuse_media
-from .pictures import SUFFIXES
+from .objects import as_json_value
+from .pictures import SUFFIXES, held_picture
 from .placeholders import Placeholders
 from .questions import parse_questions
-from .schema import MAX_IMAGES, Question, Request
+from .schema import MAX_IMAGES, Multi, Question, Request
 from .values import MAX_DOCUMENT_CHARACTERS, Location, check_content, fold_keys, texts_in, validated
 
 
@@ -44,7 +45,7 @@ class RequestDocument:
     """A state, questions about it, and any pictures. Other fields are ignored."""
 
     state: Annotated[Any, Field(description="Text, any JSON value, or null for none.")]
-    questions: SkipValidation[dict[str, Question]]
+    questions: SkipValidation[dict[str, Question | Multi]]
     images: _Pictures = field(default_factory=list)
     files: _Pictures = field(default_factory=list)
     assets: Annotated[dict[_AssetName, Asset], Field(max_length=MAX_IMAGES)] | None = None
@@ -80,8 +81,7 @@ def read_request(
     state, assets = given.state, _asset_bytes(given.assets or {}, parts or {})
     images: list[Any] = []
     if assets:
-        check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)
-        asked = parse_questions(asked)
+        state, asked = _json_state(state), parse_questions(asked)
         placeholders = Placeholders(assets, state, asked)
         state, asked = placeholders.state(state), placeholders.questions(asked)
         images = [assets[name] for name in placeholders.in_order]
@@ -93,14 +93,21 @@ def read_request(
 def parse_request(state: Any, questions: Any, images: Any = None) -> Request:
     """The request that these values make. `images` are anything that `pictures` can open."""
     listed = [
-        decode_picture(item, ["images", index]) if _is_encoded(item) else item
+        (decode_picture if _is_encoded(item) else held_picture)(item, ["images", index])
         for index, item in enumerate(_listed(images))
     ]
-    check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)
-    state, lifted = lift_pictures(state, len(listed))
+    state, lifted = lift_pictures(_json_state(state), len(listed))
     if (count := len(listed) + len(lifted)) > MAX_IMAGES:
         raise InvalidRequest(f"{count} pictures; the limit is {MAX_IMAGES}", ["images"])
     return Request(state_text(state), parse_questions(questions), (*listed, *lifted))
+
+
+def _json_state(state: Any) -> Any:
+    if not isinstance(state, str):
+        check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)
+        state = as_json_value(state)
+    check_content(state, ["state"], MAX_DOCUMENT_CHARACTERS)  # an object may hold any amount
+    return state
 
 
 def state_text(state: Any) -> str | None:
@@ -109,10 +116,7 @@ def state_text(state: Any) -> str | None:
         return state
     if isinstance(state, float) and math.isnan(state):
         raise InvalidRequest("is NaN, as an empty cell is; pass None for no state", ["state"])
-    try:
-        return json.dumps(state, ensure_ascii=False, indent=2)
-    except (TypeError, ValueError) as error:
-        raise InvalidRequest(f"not text or JSON ({error})", ["state"]) from None
+    return json.dumps(state, ensure_ascii=False, indent=2)
 
 
 def picture_source(item: Any, folder: Path | None, where: Location) -> bytes | Path:

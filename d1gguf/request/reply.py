@@ -2,24 +2,57 @@
 
 import json
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typing_extensions import NotRequired, TypedDict  # pydantic reads only these before 3.12
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import Never, NotRequired, TypedDict  # pydantic needs these before 3.12
 
 from .schema import Choice, Noul, Question, option_labels
 
+# Each kind of answer declares the others' keys as absent. A caller who knows what was asked can
+# then write reply["answers"]["team"]["choice"], and get a str, with no narrowing.
+if TYPE_CHECKING:
+    _Absent = Never
+else:
+    _Absent = SkipJsonSchema[None]
 
-class Answer(TypedDict):
-    """A noul has `noul`. A choice has `choice`, and a score `score` and `legend`, with the rest."""
 
-    type: Literal["noul", "choice", "score"]
-    noul: NotRequired[float]
-    choice: NotRequired[str]
-    score: NotRequired[float]
-    confidence: NotRequired[float]
-    probabilities: NotRequired[dict[str, float]]
-    legend: NotRequired[dict[str, str | dict[str, Any] | list[Any]]]
+class _AnyAnswer(TypedDict):
     x_fit: NotRequired[Literal["applied", "reworded"]]
+
+
+class NoulAnswer(_AnyAnswer):
+    type: Literal["noul"]
+    noul: float
+    choice: NotRequired[_Absent]
+    score: NotRequired[_Absent]
+    confidence: NotRequired[_Absent]
+    probabilities: NotRequired[_Absent]
+    legend: NotRequired[_Absent]
+
+
+class ChoiceAnswer(_AnyAnswer):
+    type: Literal["choice"]
+    choice: str
+    confidence: float
+    probabilities: dict[str, float]
+    noul: NotRequired[_Absent]
+    score: NotRequired[_Absent]
+    legend: NotRequired[_Absent]
+
+
+class ScoreAnswer(_AnyAnswer):
+    type: Literal["score"]
+    score: float
+    confidence: float
+    probabilities: dict[str, float]
+    legend: dict[str, str | dict[str, Any] | list[Any]]
+    noul: NotRequired[_Absent]
+    choice: NotRequired[_Absent]
+
+
+Answer = Annotated[NoulAnswer | ChoiceAnswer | ScoreAnswer, Field(discriminator="type")]
 
 
 class Usage(TypedDict):

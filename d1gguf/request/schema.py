@@ -1,9 +1,9 @@
-"""The three kinds of question, a checked request, and their limits."""
+"""The kinds of question, a checked request, and their limits."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -40,8 +40,12 @@ def _ordered_levels(criteria: Any) -> Any:
     return criteria
 
 
+class BaseQuestion:
+    """What a type checker infers for the values of a dict that mixes kinds of question."""
+
+
 @dataclass(frozen=True)
-class Noul:
+class Noul(BaseQuestion):
     """A yes/no question. `criteria` may describe the sides, under "true" and "false"."""
 
     instructions: Any = None
@@ -51,21 +55,42 @@ class Noul:
     type: Literal["noul"] = "noul"
 
 
+_Options = Annotated[
+    Mapping[str, Any],
+    Field(min_length=1, max_length=MAX_OPTIONS, validate_default=True),
+    BeforeValidator(_describe_nothing),
+]
+_GivenOptions = Mapping[str, Any] | Sequence[str]  # a list becomes a map when it is checked
+
+
 @dataclass(frozen=True)
-class Choice:
+class Choice(BaseQuestion):
     """One of several options. `criteria` maps each label to a description or None."""
 
     instructions: Any = None
-    criteria: Annotated[
-        Mapping[str, Any],
-        Field(min_length=1, max_length=MAX_OPTIONS, validate_default=True),
-        BeforeValidator(_describe_nothing),
-    ] = field(default_factory=dict)
+    criteria: _Options = field(default_factory=dict)
     type: Literal["choice"] = "choice"
+
+    if TYPE_CHECKING:
+
+        def __init__(self, instructions: Any = None, criteria: _GivenOptions = ...) -> None: ...
 
 
 @dataclass(frozen=True)
-class Score:
+class Multi(BaseQuestion):
+    """Any number of several options. Each is asked as a noul, with the id `question.label`."""
+
+    instructions: Any = None
+    criteria: _Options = field(default_factory=dict)
+    type: Literal["multi"] = "multi"
+
+    if TYPE_CHECKING:
+
+        def __init__(self, instructions: Any = None, criteria: _GivenOptions = ...) -> None: ...
+
+
+@dataclass(frozen=True)
+class Score(BaseQuestion):
     """A level on an ordered scale. `criteria` lists the levels, lowest first."""
 
     instructions: Any = None
@@ -77,8 +102,16 @@ class Score:
     type: Literal["score"] = "score"
 
 
+@dataclass(frozen=True, kw_only=True)
+class OptionNoul(Noul):
+    """Whether the option `label` of the multi question `group` applies."""
+
+    group: str
+    label: str
+
+
 Question = Noul | Choice | Score
-Questions = Mapping[str, Question | Mapping[str, Any]]
+Questions = Mapping[str, BaseQuestion | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -118,3 +151,12 @@ def wording_key(question: Question) -> str:
         described = [(label, str(text or "")) for label, text in described.items()]
     shown = ascii([question.type, str(question.instructions or ""), *map(str, described)])
     return hashlib.sha256(shown.encode()).hexdigest()[:32]
+
+
+def option_groups(questions: Mapping[str, Question]) -> dict[str, dict[str, str]]:
+    """For each multi question, the id of each option's noul, by the option's label."""
+    groups: dict[str, dict[str, str]] = {}
+    for name, question in questions.items():
+        if isinstance(question, OptionNoul):
+            groups.setdefault(question.group, {})[question.label] = name
+    return groups

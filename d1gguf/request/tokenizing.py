@@ -57,8 +57,10 @@ class JobBuilder:
         vocabulary: Vocabulary,
         layout: Callable[[tuple[int, int]], list[int | None]],
         rotations: int,
+        max_pixels: int,
     ) -> None:
         self._vocabulary, self._layout, self._rotations = vocabulary, layout, rotations
+        self._max_pixels = max_pixels
         self._single_token = lru_cache(4096)(self._only_token)
         self._open = vocabulary.tokenize(prompt.OPEN, control=True)
         self.close = vocabulary.tokenize(prompt.CLOSE, control=True)
@@ -79,7 +81,8 @@ class JobBuilder:
         tokenize = partial(self._tokenize, cancelled=cancelled)
         opening = self._open + (tokenize(prompt.USER) if request.images else ())
         carried = "" if request.images else prompt.USER
-        length = len(opening) + sum(len(self._layout(s)) for s in picture_sizes(request.images))
+        sizes = picture_sizes(request.images, self._max_pixels)
+        length = len(opening) + sum(len(self._layout(size)) for size in sizes)
         _check_length(length, 0)
         state: Tokens = ()
         if request.state is not None:
@@ -94,7 +97,7 @@ class JobBuilder:
             _check_length(length + len(lead), len(rests[-1]) - len(lead))
             _check_total(total := total + len(rests[-1]) - len(lead))
         pictures, head = [], opening
-        for picture in load_pictures(request.images):
+        for picture in load_pictures(request.images, self._max_pixels):
             _stop_if(cancelled)
             pictures.append(picture)
             head += self._picture_tokens(picture)

@@ -15,6 +15,7 @@ from ...display.notices import progress_bar
 from ...errors import InvalidRequest
 from ...files import stored
 from ...files.record import Line, Record, key_of
+from ...request.pictures import CAP_PIXELS
 from ...request.reply import distribution
 from ...request.schema import Question, Request, wording_key
 from ..cases import Case
@@ -84,6 +85,7 @@ def ask_model(
         files.projector_sha256(),
         model.rotations,
         model.normalises_scores,
+        *[model.max_pixels] * (model.max_pixels != CAP_PIXELS),  # stored keys lack the default
     )
     keys = [key_of(asker, item.case.subject, item.wording) for item in items]
     found: dict[str, RawAnswer] = {}
