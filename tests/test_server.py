@@ -14,7 +14,7 @@ import pytest
 from d1gguf import InvalidRequest
 from d1gguf.server.access import Access
 from d1gguf.server.body import zstd
-from d1gguf.server.wire import with_protocol_confidence
+from d1gguf.server.dialect import with_protocol_confidence
 from scripts.servers import D1GGUF_SERVE, serving
 
 from .helpers import (
@@ -152,11 +152,11 @@ def test_a_key_guards_all_but_the_public_pages(keyed_server):
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "board.local"])
 def test_other_addresses_need_a_key_or_an_opt_out(host):
     with pytest.raises(InvalidRequest, match="--no-auth"):
-        Access.for_address(host, None, False, [])
+        Access.for_address(host, None, False, [], [])
     with pytest.raises(InvalidRequest, match="not empty"):
-        Access.for_address(host, "", False, [])
-    assert Access.for_address(host, KEY, False, []).key == KEY
-    assert host in Access.for_address(host, None, True, []).names
+        Access.for_address(host, "", False, [], [])
+    assert Access.for_address(host, KEY, False, [], []).key == KEY
+    assert host in Access.for_address(host, None, True, [], []).names
 
 
 def test_sixteen_clients_get_the_answers_they_get_alone(server, alone):
@@ -220,3 +220,38 @@ def test_soak_with_overload_and_disconnects(f32, alone, monkeypatch):
     assert min(sizes[-3:]) - max(sizes[:3]) < 15 << 20, sizes
     for body, reply in results[::20]:
         assert_same(reply, alone(**body))
+
+
+def test_only_named_origins_may_call_and_read(server, f32):
+    page, body = "http://localhost:5173", {"state": "x", "questions": {"q": Q}}
+    asks = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-sdk"}
+
+    def allowed(response):
+        return response.headers.get("access-control-allow-origin")
+
+    assert not allowed(server.client.options("/v1/systemone", headers={"Origin": page, **asks}))
+    for key in ([], ["--api-key", KEY]):
+        with serving(D1GGUF_SERVE, *f32.flags, "--allow-origin", page.upper() + "/", *key) as own:
+            first = own.client.options("/v1/decisions", headers={"Origin": page, **asks})
+            assert (first.status_code, allowed(first)) == (200, page)
+            reply = own.client.post("/v1/systemone", json=body, headers={"Origin": page})
+            assert (reply.status_code, allowed(reply)) == (401 if key else 200, page)
+            other = own.client.post("/v1/systemone", json=body, headers={"Origin": page + "0"})
+            assert other.is_error and not allowed(other)
+
+
+def test_origins_are_checked_at_the_start():
+    def origins(*given, key=None):
+        return Access.for_address("127.0.0.1", key, False, [], given).origins
+
+    assert origins("https://App.example:443") == {"https://app.example"}
+    assert origins("*", key=KEY) == {"*"}
+    for wrong in ("*", "null", "localhost:5173", "http://a.example/page", "http://*.example"):
+        with pytest.raises(InvalidRequest, match="--allow-origin"):
+            origins(wrong)
+
+
+def test_a_multi_question_counts_once_for_each_option(server):
+    asked = {name: {"type": "multi", "criteria": list(map(str, range(600)))} for name in "ab"}
+    reply = server.client.post("/v1/systemone", json={"state": "x", "questions": asked})
+    assert reply.status_code == 422 and "1200 asked" in reply.text

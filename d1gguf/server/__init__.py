@@ -1,1 +1,1 @@
-"""The HTTP front: /v1/systemone on the same engine."""
+"""The HTTP front: /v1/systemone and /v1/decisions on the same engine."""

@@ -1,4 +1,4 @@
-"""Who may use the server: the holder of its key or, with no key, no web page but its own."""
+"""Who may use the server: the holder of its key or, with no key, no unnamed web page."""
 
 import hashlib
 import hmac
@@ -19,10 +19,11 @@ PUBLIC_PATHS = ("/health", "/docs", "/openapi.json", *pages.FILES)
 class Access:
     key: str | None = None
     names: frozenset[str] = frozenset(["localhost"])
+    origins: frozenset[str] = frozenset()
 
     @classmethod
     def for_address(
-        cls, host: str, key: str | None, no_auth: bool, names: Sequence[str]
+        cls, host: str, key: str | None, no_auth: bool, names: Sequence[str], origins: Sequence[str]
     ) -> "Access":
         if key is not None and not re.fullmatch(r"[!-~]+", key):
             raise InvalidRequest("the API key must be printable ASCII, not empty, with no spaces")
@@ -34,7 +35,13 @@ class Access:
                     "or pass --no-auth to let anyone there use the model"
                 )
             names = [*names, host, socket.gethostname(), f"{socket.gethostname()}.local"]
-        return cls(key, frozenset(name.lower() for name in ["localhost", *names]))
+        if "*" in origins and key is None and not no_auth:
+            raise InvalidRequest(
+                "with --allow-origin '*', any site that you visit could use the model: "
+                "set D1GGUF_API_KEY or --api-key, or pass --no-auth"
+            )
+        known = frozenset(name.lower() for name in ["localhost", *names])
+        return cls(key, known, frozenset(map(_as_origin, origins)))
 
     def check(self, path: str, headers: Mapping[str, str]) -> None:
         if self.key is None:
@@ -55,9 +62,21 @@ class Access:
         # A page can point its own name at us, but it cannot own a bare address.
         if name not in self.names and not _as_address(name):
             raise Refusal(403, "permission_error", "unknown Host; allow it with --allow-host")
-        if headers.get("origin", f"http://{host}").lower().partition("://")[2] != host:
-            message = "a server with no key refuses web pages of other origins"
+        origin = headers.get("origin", f"http://{host}").lower()
+        if origin.partition("://")[2] != host and self.origins.isdisjoint([origin, "*"]):
+            message = "a web page of another origin needs --allow-origin"
             raise Refusal(403, "permission_error", message)
+
+
+def _as_origin(given: str) -> str:
+    """As a browser writes it: in lower case, with no path and no default port."""
+    origin = given.lower().removesuffix("/")
+    if given != "*" and not re.fullmatch(r"[a-z][a-z\d+.-]*://[a-z\d._:\[\]-]+", origin):
+        example = "such as http://localhost:5173"
+        raise InvalidRequest(
+            f"--allow-origin takes a scheme, host and port, {example}, not {given!r}"
+        )
+    return re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", origin)
 
 
 def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

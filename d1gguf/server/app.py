@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -17,14 +18,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import __version__
 from ..api import D1
 from ..errors import D1Error, InvalidRequest, ModelError
-from . import openapi
+from . import decisions, openapi, systemone
 from .access import Access
 from .endpoint import Endpoint
 from .metrics import Metrics
 from .pages import add_playground
-from .refusal import Refusal, invalid_response
+from .refusal import Refusal, invalid
 
-_ANSWER = "/v1/systemone"
+_ID_HEADERS = "x-typesafe-request-id", "x-request-id"
 _log = logging.getLogger("d1gguf.server")
 
 
@@ -33,14 +34,18 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
     endpoint = Endpoint(model, max_queue)
     name = model.files.name
     keyed = [Depends(HTTPBearer(auto_error=False))]  # for the docs page; _Gate does the checking
-    app.post(_ANSWER, summary="Answer", responses=openapi.RESPONSES, dependencies=keyed)(
-        endpoint.answer
-    )
+
+    @app.post(systemone.PATH, responses=openapi.RESPONSES, dependencies=keyed)
+    async def answer(request: Request) -> Response:
+        return await endpoint.answer(request, systemone.parse)
+
+    @app.post(decisions.PATH, responses=openapi.OPENAI_RESPONSES, dependencies=keyed)
+    async def answer_as_openai(request: Request) -> Response:
+        return await endpoint.answer(request, decisions.parse)
 
     @app.get("/v1/models", dependencies=keyed)
     async def models() -> dict[str, Any]:
-        modified = model.files.modified
-        about = "A toy model, not d1-3B" if model.files.is_demo else "A d1 decision model"
+        modified, about = model.files.modified, model.files.description
         listed = {"description": about, "release_date": date.fromtimestamp(modified).isoformat()}
         entry = {"id": name, "object": "model", "created": int(modified), "owned_by": "d1gguf"}
         return {"models": [{"name": name, **listed}], "object": "list", "data": [entry]}
@@ -59,28 +64,40 @@ def create_app(model: D1, access: Access, max_queue: int) -> FastAPI:
     for kind in (Refusal, D1Error, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _respond_to_error)
     app.add_middleware(_Gate, access=access, metrics=endpoint.metrics)
-    openapi.describe_request(app.openapi(), _ANSWER)  # FastAPI keeps this description
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],  # each SDK sends its own
+            allow_private_network=True,
+            expose_headers=["Retry-After", *_ID_HEADERS],
+        )
+    openapi.describe_requests(app.openapi())  # FastAPI keeps this description
     return app
 
 
-async def _respond_to_error(_: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
-        return error.response()
-    if isinstance(error, InvalidRequest):
-        return invalid_response(error)
+async def _respond_to_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=499)
+    response = _refusal_for(error).response(request.scope["path"])
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, InvalidRequest):
+        return invalid(error)
     if isinstance(error, HTTPException):
         kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
-        response = Refusal(error.status_code, kind, error.detail).response()
-        response.headers.update(error.headers or {})
-        return response
+        return Refusal(error.status_code, kind, error.detail)
     _log.error("%s", error)
     if isinstance(error, ModelError):
-        return Refusal(
-            503, "api_error", "the model's files cannot be used; see the server's log"
-        ).response()
-    return Refusal(500, "api_error", "the evaluation failed; see the server's log").response()
+        return Refusal(503, "api_error", "the model's files cannot be used; see the server's log")
+    return Refusal(500, "api_error", "the evaluation failed; see the server's log")
 
 
 class _Gate:
@@ -92,7 +109,7 @@ class _Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["x-typesafe-request-id"] = uuid.uuid4().hex
+                MutableHeaders(scope=message).update(dict.fromkeys(_ID_HEADERS, uuid.uuid4().hex))
                 self._metrics.requests.labels(message["status"]).inc()
             await send(message)
 
@@ -100,5 +117,5 @@ class _Gate:
         try:
             self._access.check(scope["path"], Headers(scope=scope))
         except Refusal as refusal:
-            app = refusal.response()
+            app = refusal.response(scope["path"])
         await app(scope, receive, send_marked)

@@ -1,4 +1,4 @@
-"""POST /v1/systemone: receive a request, admit it, and work on it until its client hangs up."""
+"""A request to either API: receive it, admit it, and work on it until its client hangs up."""
 
 import asyncio
 import time
@@ -9,12 +9,12 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from ..api import D1, Outcome
-from ..request.tokenizing import Job
-from . import body, wire
+from ..api import D1
+from . import body
 from .admission import Admission, Ticket
+from .dialect import Answered, Dialect, with_protocol_confidence
 from .metrics import Metrics
-from .preparer import Preparer
+from .preparer import Prepared, Preparer
 from .refusal import Refusal
 
 BODY_SECONDS = 60
@@ -28,38 +28,32 @@ class Endpoint:
         self._model, self._admission, self._preparer = model, Admission(max_queue), Preparer(model)
         self.metrics = Metrics(self._admission.queued, lambda: model.cache_used)
 
-    async def answer(self, request: Request) -> JSONResponse:
+    async def answer(self, request: Request, dialect: Dialect) -> JSONResponse:
         started = time.perf_counter()
         with self._admission.ticket() as ticket:
-            job, outcome = await self._work(request, ticket)
-        reply = wire.with_protocol_confidence(self._model.reply(job, outcome))
+            job, render = await self._prepare(request, dialect, ticket)
+            work = asyncio.wrap_future(self._model.submit([job]))
+            [outcome] = await _unless_hung_up(request, work)
+        reply = with_protocol_confidence(self._model.reply(job, outcome))
         seconds = time.perf_counter() - started
         self.metrics.seconds.observe(seconds)
         self.metrics.decisions.inc(len(reply["answers"]))
         self.metrics.input_tokens.inc(job.size)
         self.metrics.reused_tokens.inc(outcome.reused_tokens)
-        return JSONResponse(
-            wire.ServerReply(
-                model=self._model.files.name,
-                **reply,
-                x_reused_tokens=outcome.reused_tokens,
-                x_milliseconds=seconds * 1000,
-            )
-        )
+        return JSONResponse(render(Answered(self._model.files.name, reply, outcome, seconds)))
 
-    async def _work(self, request: Request, ticket: Ticket) -> tuple[Job, Outcome]:
+    async def _prepare(self, request: Request, dialect: Dialect, ticket: Ticket) -> Prepared:
         body.check_size(int(request.headers.get("content-length", 0)))
         try:
             received = await asyncio.wait_for(self._receive(request, ticket), BODY_SECONDS)
         except asyncio.TimeoutError:
             raise Refusal(408, "timeout_error", f"the body took over {BODY_SECONDS} s") from None
         self._admission.enqueue(ticket)
-        job = await _unless_hung_up(request, self._preparer.job(received, request.headers))
-        del received
+        preparing = self._preparer.prepare(received, request.headers, dialect)
+        job, render = await _unless_hung_up(request, preparing)
         pixels = sum(len(picture.rgb) for picture in job.pictures)
         self._admission.hold(ticket, pixels + _TOKEN_BYTES * job.size)
-        [outcome] = await _unless_hung_up(request, asyncio.wrap_future(self._model.submit([job])))
-        return job, outcome
+        return job, render
 
     async def _receive(self, request: Request, ticket: Ticket) -> bytes:
         received = bytearray()

@@ -1,8 +1,9 @@
 """The playground's files, which anyone may read."""
 
+from functools import partial
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.responses import Response
 
 _FOLDER = Path(__file__).with_name("playground")
@@ -24,5 +25,8 @@ FILES = {
 
 def add_playground(app: FastAPI) -> None:
     for path, file in FILES.items():
-        page = Response(file.read_bytes(), headers=_HEADERS, media_type=_TYPES[file.suffix])
-        app.add_route(path, page, methods=["GET"], include_in_schema=False)
+        app.add_route(path, partial(_page, file), methods=["GET"], include_in_schema=False)
+
+
+def _page(file: Path, _: Request) -> Response:
+    return Response(file.read_bytes(), headers=_HEADERS, media_type=_TYPES[file.suffix])

@@ -6,10 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 from ..api import D1
+from ..request.schema import option_groups
 from ..request.tokenizing import Job
-from . import body, wire
+from . import body
+from .dialect import Dialect, Render
 
 LIGHT_BYTES = 16 << 10  # a few milliseconds of parsing and tokenizing
+
+Prepared = tuple[Job, Render]
 
 
 class Preparer:
@@ -18,24 +22,28 @@ class Preparer:
         # One heavy request at a time also bounds the memory that decoding takes.
         self._light, self._heavy = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
-    async def job(self, received: bytes, headers: Mapping[str, str]) -> Job:
+    async def prepare(
+        self, received: bytes, headers: Mapping[str, str], dialect: Dialect
+    ) -> Prepared:
         """Cancelling this stops the work, at the next picture or piece of text."""
         cancelled = Event()
+
+        def if_light() -> Prepared | None:
+            decoded = body.decompress(received, headers, LIGHT_BYTES)
+            if len(decoded) * self._model.rotations > LIGHT_BYTES:
+                return None
+            request, render = dialect(*body.split(decoded, headers))
+            # A few bytes can hold millions of pixels, or repeat a long question for each option.
+            if request.images or option_groups(request.questions):
+                return None
+            return self._model.prepare(request), render
+
+        def in_full() -> Prepared:
+            request, render = dialect(*body.split(body.decompress(received, headers), headers))
+            return self._model.prepare(request, cancelled), render
+
         run = asyncio.get_running_loop().run_in_executor
         try:
-            job = await run(self._light, self._job_if_light, received, headers)
-            return job or await run(self._heavy, self._job, received, headers, cancelled)
+            return await run(self._light, if_light) or await run(self._heavy, in_full)
         finally:
             cancelled.set()
-
-    def _job_if_light(self, received: bytes, headers: Mapping[str, str]) -> Job | None:
-        decoded = body.decompress(received, headers, LIGHT_BYTES)
-        if len(decoded) * self._model.rotations > LIGHT_BYTES:
-            return None
-        request = wire.parse(*body.split(decoded, headers))
-        # A few bytes can hold millions of pixels.
-        return None if request.images else self._model.prepare(request)
-
-    def _job(self, received: bytes, headers: Mapping[str, str], cancelled: Event) -> Job:
-        request = wire.parse(*body.split(body.decompress(received, headers), headers))
-        return self._model.prepare(request, cancelled)

@@ -1,4 +1,4 @@
-"""The protocol's request and reply, where they differ from the Python API's."""
+"""/v1/systemone: its request and reply, where they differ from the Python API's."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ from ..request.document import read_request
 from ..request.reply import Reply
 from ..request.schema import Request
 from ..request.values import fold_keys
+from .dialect import Answered, Render, check_count
 
-MAX_QUESTIONS = 1024
+PATH = "/v1/systemone"
 
 
 class ServerReply(Reply):
@@ -17,30 +18,22 @@ class ServerReply(Reply):
     x_milliseconds: float
 
 
-def parse(document: Any, parts: dict[str, bytes]) -> Request:
+def parse(document: Any, parts: dict[str, bytes]) -> tuple[Request, Render]:
     questions = fold_keys(document).get("questions") if isinstance(document, dict) else None
     if isinstance(questions, dict):
-        if (count := len(questions)) > MAX_QUESTIONS:
-            raise InvalidRequest(f"{count} given; the limit is {MAX_QUESTIONS}", ["questions"])
+        check_count(len(questions))
         for name, question in questions.items():  # the protocol has no default type
             if isinstance(question, dict) and "type" not in fold_keys(question):
                 raise InvalidRequest("is required", ["questions", name, "type"])
-    return read_request(document, parts=parts)
+    request = read_request(document, parts=parts)
+    check_count(len(request.questions))  # a multi question is one for each option
+    return request, _render
 
 
-def with_protocol_confidence(reply: Reply) -> Reply:
-    """Liquid's `confidence` is the top probability; the protocol's is distance from a guess."""
-    for answer in reply["answers"].values():
-        if answer["type"] == "noul":
-            continue
-        probabilities = list(answer["probabilities"].values())
-        count, top = len(probabilities), max(probabilities)
-        if answer["type"] == "choice":
-            confidence = (top - 1 / count) / (1 - 1 / count) if count > 1 else 1.0
-        else:
-            spread = sum(
-                p * abs(level - probabilities.index(top)) for level, p in enumerate(probabilities)
-            )
-            confidence = 1 - spread * count / sum(abs(i - (count - 1) / 2) for i in range(count))
-        answer["confidence"] = min(1.0, max(0.0, confidence))
-    return reply
+def _render(answered: Answered) -> ServerReply:
+    return ServerReply(
+        model=answered.model,
+        **answered.reply,
+        x_reused_tokens=answered.outcome.reused_tokens,
+        x_milliseconds=answered.seconds * 1000,
+    )
