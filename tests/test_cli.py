@@ -7,9 +7,10 @@ import sys
 import pytest
 
 import d1gguf
+from d1gguf import Noul
 from d1gguf.native import library
 
-from .helpers import COMMAND, QUESTIONS, REFUND, assert_same, noise
+from .helpers import COMMAND, QUESTIONS, REFUND, assert_same, encoded, noise
 
 REQUEST = json.dumps({"state": REFUND, "questions": QUESTIONS})
 
@@ -133,3 +134,37 @@ def test_a_state_file_with_no_text_names_the_cause(run, tmp_path, content, cause
 def test_a_value_that_looks_like_a_flag_is_not_rewritten(run):
     shown = run("ask", "-m", "demo", "--noul", "Late?", "--explain", "--state", "--ray").out
     assert "user\n--ray\n" in shown
+
+
+def test_a_score_is_shown_by_its_levels_text(run):
+    scales = ["--score", "How urgent is this? | Can wait | Now", "--score", "Stars? | 1 | 2 | 3"]
+    shown = run("ask", "-m", "demo", "-s", "No rush.", *scales).out
+    assert "->  Can wait" in shown
+    rows = shown.partition("Stars?")[2].splitlines()[1:4]
+    assert [row.split()[0] for row in rows] == ["1", "2", "3"] and "%" in rows[0].split()[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        (["refund=YES"], 0),
+        (["refund=no"], 1),
+        (["team=fraud", "--expect", "team=billing"], 0),
+        (["team=fraud", "--expect", "refund=yes"], 1),
+        (["refund=yes", "--min-probability", 1], 1),
+        (["refund=no", "--min-probability", 0], 0),
+        (["team=biling"], 2),
+        (["yes"], 2),
+    ],
+)
+def test_an_answer_can_be_the_exit_code(run, tmp_path, flags, code):
+    (tmp_path / "r.json").write_text(REQUEST)
+    assert run("ask", "r.json", "-m", "demo", "--expect", *flags).code == code
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_picture_comes_through_a_pipe(f32, exact, name):
+    command = [*COMMAND, "ask", "--image", name, "--noul", "A?", "--json", *f32.flags]
+    printed = subprocess.check_output(command, input=encoded(noise((64, 64))))
+    assert_same(json.loads(printed), exact.system_one(None, {"A?": Noul("A?")}, noise((64, 64))))
+    assert b"it is empty" in subprocess.run(command, input=b"", capture_output=True).stderr

@@ -1,5 +1,6 @@
 """A row's result: one JSON line, which tabular output flattens into columns."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from ..errors import InvalidRequest
 from ..files.output import Share
 from ..files.record import Record
-from ..files.rows import Row
-from ..request.reply import distribution, top_option
+from ..files.rows import Row, RowSource
+from ..request.reply import Reply, distribution, top_option
 from ..request.schema import Question, Score, option_labels
 from .thresholds import Thresholds
 
@@ -38,13 +39,25 @@ class Settings:
 def decide_rows(model: "D1", rows: Iterable[Row]) -> Iterator[tuple[str, RowResult]]:
     """Each row's key, and what is recorded under it."""
     for row, result in model.stream(rows, Row.checked_request, model.reply):
-        found = {"error": str(result)} if isinstance(result, InvalidRequest) else result
-        yield row.key, {"id": row.id, **found}
+        yield row.key, row_result(row, result)
+
+
+def row_result(row: Row, result: Reply | InvalidRequest) -> RowResult:
+    found = {"error": str(result)} if isinstance(result, InvalidRequest) else result
+    return {"id": row.id, **found}
+
+
+def tally(row: Row, result: RowResult, source: RowSource, settings: Settings) -> Counter[str]:
+    """Marks the answers to review, and returns what the row adds to a run's counts."""
+    if settings.thresholds:
+        questions = getattr(row.request, "questions", source.questions) or {}
+        result["review"] = settings.thresholds.to_review(result, questions)
+    return Counter(rows=1, errors="error" in result, review=bool(result.get("review")))
 
 
 def result_of(row: Row, record: Record) -> RowResult | None:
     if isinstance(row.request, InvalidRequest):
-        return {"id": row.id, "error": str(row.request)}
+        return row_result(row, row.request)
     found = record.get(row.key)
     return found and {**found, "id": row.id}
 

@@ -16,7 +16,7 @@ from ..files.rows import RowSource
 from . import version1
 from .deciding import decide_missing, line_to_keep, take_up
 from .journal import Journal
-from .results import PARTS, Settings, flatten, result_of
+from .results import PARTS, Settings, flatten, result_of, tally
 from .survey import Survey, fingerprint, survey
 
 _KEPT = "Finished rows are kept; go on with --resume"
@@ -89,10 +89,7 @@ def _write(
         for row in source.rows():
             if (result := result_of(row, journal.record)) is None:
                 break
-            if settings.thresholds:
-                questions = getattr(row.request, "questions", source.questions) or ()
-                result["review"] = settings.thresholds.to_review(result, questions)
-            counts.update(rows=1, errors="error" in result, review=bool(result.get("review")))
+            counts.update(tally(row, result, source, settings))
             digest.update(fingerprint(row))
             kept.write(b"" if "error" in result else line_to_keep(row, result, settings))
             cells = (
@@ -123,4 +120,5 @@ def _model_identity(arguments: dict[str, Any]) -> dict[str, Any]:
         "projector": files.projector_sha256(),
         **{name: path and stored.file_sha256(path) for name, path in fitted.items()},
         "--rotations": arguments["rotations"],
+        "--max-pixels": arguments["max_pixels"],
     }

@@ -9,8 +9,9 @@ from ..errors import InvalidRequest
 from ..files.output import Columns, as_text, is_tabular
 from ..files.rows import Row, RowSource
 from ..files.tables.header import column_key
-from ..request.schema import Request, option_labels
+from ..request.schema import Request
 from .results import Settings, answer_columns
+from .thresholds import targets
 
 MAX_COLUMNS, EXCEL_ROWS, EXCEL_CHARACTERS = 16_384, 1_048_575, 32_767  # Excel's own limits
 ERROR_COLUMN = "d1.error"
@@ -37,7 +38,7 @@ def survey(source: RowSource, output: Path, settings: Settings) -> Survey:
     digest, is_ascii = hashlib.sha256(), True
     own: dict[str, None] = {}
     added: dict[str, type] = {}
-    named: set[str] = set()  # what a threshold can be for
+    named: set[str] = set()
     rows, last_questions, first_error = 0, None, None
     for rows, row in enumerate(source.rows(), 1):
         digest.update(fingerprint(row))
@@ -49,8 +50,8 @@ def survey(source: RowSource, output: Path, settings: Settings) -> Survey:
             is_ascii = is_ascii and str(last_questions).isascii()
             for name, question in last_questions.items():
                 added |= answer_columns(name, question, parts) if tabular else {}
-                if settings.thresholds:
-                    named |= {name, *(f"{name}.{label}" for label in option_labels(question))}
+            if settings.thresholds:
+                named |= targets(last_questions)
         if tabular:
             own |= dict.fromkeys(row.cells)
             if len(own) + len(added) > MAX_COLUMNS:

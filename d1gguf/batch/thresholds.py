@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import InvalidRequest
 from ..request.reply import top_option
+from ..request.schema import Question, option_groups, option_labels
 from ..request.values import unique_keys
 
 
@@ -23,15 +24,24 @@ class Thresholds:
         if unknown := self._least.keys() - {"", *known}:
             raise InvalidRequest(f"--min-probability names {min(unknown)!r}, which is not asked")
 
-    def to_review(self, result: Mapping[str, Any], questions: Iterable[str]) -> list[str]:
+    def to_review(self, result: Mapping[str, Any], questions: Mapping[str, Question]) -> list[str]:
         """The doubtful answers, or every question of a row that has none."""
         if "error" in result:
             return list(questions)
         tops = ((name, *top_option(answer)) for name, answer in result["answers"].items())
-        return [name for name, label, share in tops if share < self._for(name, label)]
+        return [
+            name for name, label, share in tops if share < self._for(name, questions[name], label)
+        ]
 
-    def _for(self, name: str, label: str) -> float:
-        return next((self._least[k] for k in (f"{name}.{label}", name, "") if k in self._least), 0)
+    def _for(self, name: str, question: Question, label: str) -> float:
+        keys = f"{name}.{label}", name, getattr(question, "group", ""), ""
+        return next((self._least[key] for key in keys if key in self._least), 0)
+
+
+def targets(questions: Mapping[str, Question]) -> set[str]:
+    """What a threshold can be for."""
+    answers = (f"{name}.{label}" for name, q in questions.items() for label in option_labels(q))
+    return {*questions, *option_groups(questions), *answers}
 
 
 def _parsed(given: str) -> tuple[str, float]:

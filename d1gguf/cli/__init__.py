@@ -11,12 +11,26 @@ import typer
 from .. import __version__
 from ..display.blocks import printable
 from ..errors import D1Error
-from . import ask, batch, bench, calibrate, doctor, evaluate, fit, parity, pull, quantize, serve
+from . import (
+    ask,
+    batch,
+    bench,
+    calibrate,
+    doctor,
+    evaluate,
+    fit,
+    mcp,
+    parity,
+    pull,
+    quantize,
+    serve,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask.ask)
 app.command(cls=batch.BatchCommand)(batch.batch)
 app.command()(serve.serve)
+app.command()(mcp.mcp)
 app.command()(parity.parity)
 app.command()(quantize.quantize)
 app.command("eval")(evaluate.evaluate)

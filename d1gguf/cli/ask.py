@@ -1,37 +1,86 @@
-import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from ..display.blocks import Block, Heading, Table, show
+from ..display.blocks import show
 from ..errors import InvalidRequest
 from .options import AsJson, ModelOptions, print_json, with_options
 
 if TYPE_CHECKING:
-    from ..request.reply import Reply
+    from ..request.schema import Request
 
-BAR_WIDTH = 30
-OPTIONS_SHOWN = 12
 Texts = list[str] | None
+
+
+@dataclass(frozen=True)
+class RequestFlags:
+    state: Annotated[str | None, Option("--state", "-s", help="The state, as text.")] = None
+    state_file: Annotated[
+        Path | None, Option(help="The state, from a text or .json file, or - for stdin.")
+    ] = None
+    image: Annotated[list[Path] | None, Option(help="A picture, or - for stdin. Repeatable.")] = (
+        None
+    )
+    noul: Annotated[Texts, Option("--noul", "--yes-no", help='"Is it late?" Repeatable.')] = None
+    choice: Annotated[Texts, Option(help='"Which team? | billing | sales = New contracts"')] = None
+    multi: Annotated[Texts, Option(help='Any that apply: "Which topics? | price | delay"')] = None
+    score: Annotated[Texts, Option(help='"How urgent? | low | medium | high"')] = None
+    questions: Annotated[
+        Path | None, Option("--questions", "-q", help="Questions from a JSON or YAML file.")
+    ] = None
+
+    def request(self) -> "Request":
+        from ..files.requests import read_picture, read_state
+        from ..files.text import STDIN
+        from ..request.document import parse_request
+
+        if [self.state_file, self.questions, *(self.image or ())].count(STDIN) > 1:
+            raise InvalidRequest("only one flag can read standard input")
+        asked = self._asked()
+        if self.state is not None and self.state_file:
+            raise InvalidRequest("give either --state or --state-file, not both")
+        if self.state is None and not (self.state_file or self.image):
+            raise InvalidRequest(
+                "give a state: --state TEXT, --state-file FILE (- for stdin) or --image"
+            )
+        state = read_state(self.state_file) if self.state_file else self.state
+        return parse_request(state, asked, list(map(read_picture, self.image or ())))
+
+    def _asked(self) -> dict[str, Any]:
+        from ..files.requests import read_questions
+        from ..request.schema import Choice, Multi, Noul, Score
+        from ..request.values import unique_keys
+
+        asked: list[tuple[str, Any]] = [(text, Noul(text)) for text in self.noul or ()]
+        for kind, flags in ((Choice, self.choice), (Multi, self.multi)):
+            for text, *parts in map(_split, flags or ()):
+                pairs = (part.partition(" = ") for part in parts)
+                criteria = unique_keys((a.strip(), b.strip()) for a, _, b in pairs)
+                asked.append((text, kind(text, criteria)))
+        asked += [(text, Score(text, levels)) for text, *levels in map(_split, self.score or ())]
+        asked += read_questions(self.questions).items() if self.questions else []
+        if not asked:
+            raise InvalidRequest(
+                "give a request file, or a question with --noul, --choice, --multi or --score"
+            )
+        return unique_keys(asked)
 
 
 @with_options()
 def ask(
+    flags: RequestFlags,
     options: ModelOptions,
     request: Annotated[
         Path | None, Argument(help="A JSON file of {state, questions, images}, or - for stdin.")
     ] = None,
-    state: Annotated[str | None, Option("--state", "-s", help="The state, as text.")] = None,
-    state_file: Annotated[
-        Path | None, Option(help="The state, from a text or .json file, or - for stdin.")
+    expect: Annotated[
+        Texts,
+        Option(metavar="[QUESTION=]ANSWER", help="Exit with 1 on any other answer. Repeatable."),
     ] = None,
-    image: Annotated[list[Path] | None, Option(help="A picture. Repeatable.")] = None,
-    noul: Annotated[Texts, Option("--noul", "--yes-no", help='"Is it late?" Repeatable.')] = None,
-    choice: Annotated[Texts, Option(help='"Which team? | billing | sales = New contracts"')] = None,
-    score: Annotated[Texts, Option(help='"How urgent? | low | medium | high"')] = None,
-    questions: Annotated[
-        Path | None, Option("--questions", "-q", help="Questions from a JSON or YAML file.")
+    min_probability: Annotated[
+        float | None, Option(min=0, max=1, help="How likely an expected answer must be.")
     ] = None,
     explain: Annotated[
         bool, Option("--explain", help="Show the prompts, option tokens and the work saved.")
@@ -40,36 +89,14 @@ def ask(
 ) -> None:
     """Answer questions about one state, from a request file or from flags."""
     from ..diagnostics.explain import explain as explained
-    from ..files.requests import read_questions, read_request_file, read_state
-    from ..request.document import parse_request
+    from ..files.requests import read_request_file
     from ..request.pictures import picture_sizes
-    from ..request.schema import Choice, Noul, Score
-    from ..request.values import unique_keys
+    from .answers import Expectation, bars
 
-    if request and (state is not None or any([state_file, image, noul, choice, score, questions])):
+    if request and any(value not in (None, []) for value in vars(flags).values()):
         raise InvalidRequest("give either a request file or flags that describe one, not both")
-    if request:
-        parsed = read_request_file(request)
-    else:
-        asked: list[tuple[str, Any]] = [(text, Noul(text)) for text in noul or []]
-        for text, *parts in map(_split, choice or []):
-            pairs = (part.partition(" = ") for part in parts)
-            criteria = unique_keys((a.strip(), b.strip()) for a, _, b in pairs)
-            asked.append((text, Choice(text, criteria)))
-        asked += [(text, Score(text, levels)) for text, *levels in map(_split, score or [])]
-        asked += read_questions(questions).items() if questions else []
-        if not asked:
-            raise InvalidRequest(
-                "give a request file, or a question with --noul, --choice or --score"
-            )
-        if (state is not None) + bool(state_file) > 1:
-            raise InvalidRequest("give either --state or --state-file, not both")
-        if state is None and not (state_file or image):
-            raise InvalidRequest(
-                "give a state: --state TEXT, --state-file FILE (- for stdin) or --image"
-            )
-        given = read_state(state_file) if state_file else state
-        parsed = parse_request(given, unique_keys(asked), image)
+    parsed = read_request_file(request) if request else flags.request()
+    expectation = Expectation(expect or [], parsed.questions, min_probability)
     picture_sizes(parsed.images)  # a bad one is reported before any download
     with options.load() as model:
         job = model.prepare(parsed)
@@ -79,8 +106,9 @@ def ask(
     if as_json:
         print_json(reply)
     else:
-        tokens = reply["usage"]["input_tokens"]
-        show([*_bars(reply), f"\n{tokens:,} tokens; {model.files.name} on {model.runtime}"])
+        footer = f"\n{job.size:,} tokens; {model.files.name} on {model.runtime}"
+        show([*bars(parsed.questions, reply), footer])
+    raise Exit(0 if expectation.is_met(reply) else 1)
 
 
 def _split(flag: str) -> list[str]:
@@ -88,27 +116,3 @@ def _split(flag: str) -> list[str]:
     if len(parts) < 3 or not all(parts):
         raise InvalidRequest(f'expected "question | first | second ...", not {flag!r}')
     return parts
-
-
-def _bars(reply: "Reply") -> list[Block]:
-    from ..request.reply import distribution, top_option
-
-    block = "█" if sys.stdout.encoding.lower().startswith("utf") else "#"
-    blocks: list[Block] = []
-    for name, answer in reply["answers"].items():
-        options, legend = distribution(answer), answer.get("legend", {})
-        verdict = f"{answer['score']:.2f}" if legend else top_option(answer)[0]
-        labels = list(options)
-        if len(labels) > OPTIONS_SHOWN:
-            labels = sorted(labels, key=options.__getitem__, reverse=True)[:OPTIONS_SHOWN]
-        rows = [
-            [f"{k} {legend.get(k, '')}", f"{options[k]:.1%}", block * round(options[k] * BAR_WIDTH)]
-            for k in labels
-        ]
-        blocks += [
-            Heading(f"{name}  ->  {verdict}" + " (fitted)" * (answer.get("x_fit") == "applied")),
-            Table(["", "", ""], rows),
-        ]
-        if hidden := len(options) - len(labels):
-            blocks.append(f" and {hidden} less likely options")
-    return blocks

@@ -1,5 +1,7 @@
+import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
@@ -8,6 +10,9 @@ from ..display.blocks import show
 from ..errors import InvalidRequest, require_extra
 from .inputs import InputOptions
 from .options import ModelOptions, Overwrite, with_options
+
+if TYPE_CHECKING:
+    from ..batch.results import Settings
 
 
 class BatchCommand(TyperCommand):
@@ -33,7 +38,14 @@ def batch(
         Path,
         Argument(metavar="INPUT", help="JSON lines, CSV, TSV, Excel, Parquet, a folder, or -."),
     ],
-    output: Annotated[Path, Option("--output", "-o", help=".jsonl, .csv, .tsv, .xlsx or .parquet")],
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help=".jsonl, .csv, .tsv, .xlsx, .parquet, or - for JSON lines as they come.",
+        ),
+    ],
     inputs: InputOptions,
     options: ModelOptions,
     min_probability: Annotated[
@@ -57,16 +69,11 @@ def batch(
     ray_workers: Annotated[int | None, Option(min=1, help="[default: one a machine]")] = None,
 ) -> None:
     """Ask the same questions of every row of a file. Exits with 1 if any row failed."""
-    from ..batch.journal import files_of
     from ..batch.results import PARTS, Settings
-    from ..batch.run import run_batch
     from ..batch.thresholds import Thresholds
-    from ..files.opening import open_rows
-    from ..files.stored import refuse_input_as_output
 
     if ray:
         require_extra("ray", "ray")
-    refuse_input_as_output(output, source, *inputs.questions or ())
     parts = PARTS if columns is None else [part.strip().lower() for part in columns.split(",")]
     if unknown := set(parts) - set(PARTS):
         raise InvalidRequest(f"--columns has no {min(unknown)!r}, only: {', '.join(PARTS)}")
@@ -74,15 +81,46 @@ def batch(
         raise InvalidRequest("the review column needs --min-probability")
     thresholds = Thresholds(min_probability) if min_probability else None
     settings = Settings(options.arguments(), thresholds, ray, ray_workers, parts)
+    if str(output) != "-":
+        counts = _to_file(source, output, inputs, settings, resume, update, overwrite)
+    elif resume or update or ray or columns:
+        raise InvalidRequest("--resume, --update, --ray and --columns need a file as the output")
+    else:
+        counts = _to_stdout(source, inputs, settings)
+    summary = "rows {rows:,}, errors {errors:,}"
+    summary += ", to review {review:,}" * bool(thresholds) + ", decided now {decided:,}" * update
+    show([f"{output}: {summary.format_map(counts)}".removeprefix("-: ")], stderr=True)
+    raise Exit(1 if counts["errors"] else 0)
+
+
+def _to_file(
+    source: Path,
+    output: Path,
+    inputs: InputOptions,
+    settings: "Settings",
+    resume: bool,
+    update: bool,
+    overwrite: bool,
+) -> Mapping[str, int]:
+    from ..batch.journal import files_of
+    from ..batch.run import run_batch
+    from ..files.opening import open_rows
+    from ..files.stored import refuse_input_as_output
+
+    refuse_input_as_output(output, source, *inputs.questions or ())
     with open_rows(source, **inputs.keywords(), outputs=files_of(output)) as rows:
         try:
-            counts = run_batch(
+            return run_batch(
                 rows, output, settings, resume=resume, update=update, overwrite=overwrite
             )
         except KeyboardInterrupt:
             show(["\nStopped. Finished rows are kept; go on with --resume."], stderr=True)
             raise
-    summary = "rows {rows:,}, errors {errors:,}"
-    summary += ", to review {review:,}" * bool(thresholds) + ", decided now {decided:,}" * update
-    show([f"{output}: {summary.format_map(counts)}"], stderr=True)
-    raise Exit(1 if counts["errors"] else 0)
+
+
+def _to_stdout(source: Path, inputs: InputOptions, settings: "Settings") -> Mapping[str, int]:
+    from ..batch.piped import run_piped
+    from ..files.opening import open_rows
+
+    with open_rows(source, **inputs.keywords(), read_once=True) as rows:
+        return run_piped(rows, sys.stdout.buffer, settings)

@@ -1,10 +1,10 @@
 from typer import Exit
 
 from ..display.blocks import show
-from .options import CACHE_OPTIONS, AsJson, ModelOptions, print_json, with_options
+from .options import ANSWER_OPTIONS, CACHE_OPTIONS, AsJson, ModelOptions, print_json, with_options
 
 
-@with_options(*CACHE_OPTIONS, "calibration", "fit", "rotations")
+@with_options(*CACHE_OPTIONS, *ANSWER_OPTIONS)
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
     from ..diagnostics.doctor import examine

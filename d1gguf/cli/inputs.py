@@ -40,7 +40,8 @@ class InputOptions:
         str | None, Option(help="Of CSV or TSV, if not UTF-8: cp1252, utf-16, ...")
     ] = None
     input_format: Annotated[
-        str | None, Option("--format", help="The input's, if its name does not say. [stdin: jsonl]")
+        str | None,
+        Option("--format", help="If its name does not say: csv, lines, ... [stdin: jsonl]"),
     ] = None
 
     def keywords(self, questions: Path | None = None) -> dict[str, Any]:

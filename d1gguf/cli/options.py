@@ -37,6 +37,7 @@ AnswersRecord = Annotated[
 ]
 KERNEL_HELP = "On x86: auto, avx512-vnni, avx-vnni or avx2 for ours, or llama.cpp for its own."
 CACHE_OPTIONS = "cache_mb", "cache_dir", "cache_dir_mb"
+ANSWER_OPTIONS = "calibration", "fit", "rotations", "max_pixels"
 MODEL_HELP = "Q4_K_M, Q8_0, BF16, the toy 'demo', or a GGUF file."
 
 
@@ -75,6 +76,12 @@ class ModelOptions:
     rotations: Annotated[
         int, Option(help="Average each choice over up to this many rotations of its options.")
     ] = 1
+    max_pixels: Annotated[
+        int | None,
+        Option(
+            help="Scale pictures down to this area, such as 65536 for speed. [default: 1048576]"
+        ),
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         """As keywords for `D1.load`."""

@@ -18,7 +18,7 @@ from .options import (
 )
 
 
-@with_options("model", *CACHE_OPTIONS, "calibration", "rotations")
+@with_options("model", *CACHE_OPTIONS, "calibration", "rotations", "max_pixels")
 def parity(
     options: ModelOptions,
     inputs: CaseOptions,

@@ -1,9 +1,9 @@
 from .. import models
 from ..display.notices import say_once
-from .options import CACHE_OPTIONS, ModelOptions, with_options
+from .options import ANSWER_OPTIONS, CACHE_OPTIONS, ModelOptions, with_options
 
 
-@with_options("device", "kernel", "threads", *CACHE_OPTIONS, "calibration", "fit", "rotations")
+@with_options("device", "kernel", "threads", *CACHE_OPTIONS, *ANSWER_OPTIONS)
 def pull(options: ModelOptions) -> None:
     """Download and verify a model and its projector, and print where they are."""
     files = models.resolve(options.model, options.mmproj)

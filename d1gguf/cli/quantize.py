@@ -7,10 +7,18 @@ from typer import Argument, Exit, Option
 from ..display.blocks import show
 from ..errors import InvalidRequest
 from .inputs import CaseOptions
-from .options import CACHE_OPTIONS, MaxDrift, MinAgreement, ModelOptions, Overwrite, with_options
+from .options import (
+    ANSWER_OPTIONS,
+    CACHE_OPTIONS,
+    MaxDrift,
+    MinAgreement,
+    ModelOptions,
+    Overwrite,
+    with_options,
+)
 
 
-@with_options("model", *CACHE_OPTIONS, "calibration", "fit", "rotations")
+@with_options("model", *CACHE_OPTIONS, *ANSWER_OPTIONS)
 def quantize(
     options: ModelOptions,
     inputs: CaseOptions,

@@ -1,0 +1,27 @@
+"""A batch as a filter: a JSON line for each row, as it comes, with nothing kept on disk."""
+
+from collections import Counter
+from typing import IO
+
+from ..api import D1
+from ..files.output import json_line
+from ..files.rows import Row, RowSource
+from ..files.text import is_pipe
+from .results import Settings, row_result, tally
+from .thresholds import targets
+
+
+def run_piped(source: RowSource, output: IO[bytes], settings: Settings) -> Counter[str]:
+    if settings.thresholds and source.questions:
+        settings.thresholds.check_names(targets(source.questions))
+    counts: Counter[str] = Counter()
+    with D1.load(**settings.model) as model:
+        replies = model.stream(
+            source.rows(), Row.checked_request, model.reply, is_pipe(source.path)
+        )
+        for row, reply in replies:
+            result = row_result(row, reply)
+            counts.update(tally(row, result, source, settings))
+            output.write(json_line(result))
+            output.flush()
+    return counts

@@ -1,0 +1,1 @@
+"""The Model Context Protocol front: the model as an assistant's tools, over stdio."""
