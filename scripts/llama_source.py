@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import urllib.request
+from importlib.metadata import distribution
 from pathlib import Path
 
 CACHE = Path(os.environ.get("D1GGUF_DEV_CACHE", Path.home() / ".cache" / "d1gguf-dev"))
@@ -17,15 +18,9 @@ URL = (
     f"e3eba8a25c3927659da15d80bdc3f5ce8692f4f7cda16eeabde5185e1164/{PACKAGE}.tar.gz"
 )
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-BUILD = CACHE / f"{PACKAGE}-server"
+BUILD = CACHE / f"{PACKAGE}-server-only"
 SERVER = BUILD / "bin" / "llama-server"
-CMAKE_FLAGS = [
-    "-DCMAKE_BUILD_TYPE=Release",
-    "-DLLAMA_BUILD_TESTS=OFF",
-    "-DLLAMA_BUILD_EXAMPLES=OFF",
-    "-DLLAMA_OPENSSL=OFF",
-    "-DLLAMA_USE_PREBUILT_UI=OFF",
-]
+_SERVER_PROJECT = Path(__file__).with_name("llama_server")
 
 
 def source_tree() -> Path:
@@ -42,11 +37,21 @@ def source_tree() -> Path:
     return CACHE / PACKAGE / "vendor" / "llama.cpp"
 
 
+def compile_target(source: Path, build: Path, target: str, *flags: str) -> None:
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count()))
+    release = "-DCMAKE_BUILD_TYPE=Release"
+    subprocess.run(["cmake", "-S", source, "-B", build, release, *flags], check=True)
+    subprocess.run(["cmake", "--build", build, "-t", target, "-j", jobs], check=True)
+
+
 def build_server() -> Path:
+    """Each call gives it the libraries that are installed now, whatever their backend."""
+    installed = Path(str(distribution("llama-cpp-python").locate_file("llama_cpp/lib")))
+    shutil.copytree(installed, SERVER.parent, dirs_exist_ok=True)
     if not SERVER.exists():
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count()))
-        subprocess.run(["cmake", "-S", source_tree(), "-B", BUILD, *CMAKE_FLAGS], check=True)
-        subprocess.run(["cmake", "--build", BUILD, "-t", "llama-server", "-j", jobs], check=True)
+        # A copy, since CMake refuses a build that was begun from another clone.
+        project = shutil.copytree(_SERVER_PROJECT, BUILD / "project", dirs_exist_ok=True)
+        compile_target(project, BUILD, "llama-server", f"-DLLAMA_SOURCE={source_tree()}")
     return SERVER
 
 

@@ -3,7 +3,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[[ -d .venv ]] || python3 -m venv .venv
-.venv/bin/pip install --quiet --editable ".[dev]"
+python3 scripts/install.py --editable --extras dev "$@"
 command -v cmake >/dev/null || .venv/bin/pip install --quiet cmake
 PATH="$PWD/.venv/bin:$PATH" python -m scripts.llama_source

@@ -72,9 +72,9 @@ def examine(
 def _backend(build: Build, machine: platforms.Platform, device: Device) -> Finding:
     if build.gpus:
         return Finding("backend", "ok", ", ".join(build.gpus))
-    if machine.has_gpu and device != "cpu":
+    if machine.backend != "cpu" and device != "cpu":
         problem = f"{machine.name} found, but llama.cpp sees no GPU and runs on the CPU."
-        return Finding("backend", "failed", f"{problem} Fix it with:\n{machine.rebuild_command}")
+        return Finding("backend", "failed", f"{problem} Fix it with:\n{machine.rebuild_command()}")
     return Finding("backend", "ok", "CPU only")
 
 
@@ -83,7 +83,7 @@ def _processor(build: Build) -> Finding:
     detail = f"{hardware.usable_cores()} usable cores; built for {' '.join(features)}"
     offered = hardware.read_system_file(hardware.ROOT / "proc/cpuinfo").split()
     if "avx2" in offered and "AVX2" not in features:
-        fix = f"env -u SOURCE_DATE_EPOCH {platforms.REINSTALL}"
+        fix = platforms.detect().rebuild_command()
         return Finding("processor", "failed", f"{detail}, without its AVX2. Fix it with:\n{fix}")
     return Finding("processor", "ok", detail)
 

@@ -63,11 +63,14 @@ class Runtime:
 def choose_device(device: Device) -> str:
     if device not in ("auto", "cpu", "gpu"):
         raise InvalidRequest(f"device must be auto, cpu or gpu, not {device!r}")
-    gpus = [] if device == "cpu" else installed_build().gpus
+    on_cpu = device == "cpu" or (device == "auto" and platforms.is_x86_mac())
+    gpus = [] if on_cpu else installed_build().gpus
     if device == "gpu" and not gpus:
+        machine = platforms.detect()
+        backend = "vulkan" if machine.backend == "cpu" else machine.backend
         raise ModelError(
             "a GPU was asked for, but this build of llama-cpp-python finds none. "
-            f"Rebuild it with:\n  {platforms.detect().rebuild_command}"
+            f"Rebuild it with:\n  {machine.rebuild_command(backend)}"
         )
     return ", ".join(gpus) or "CPU"
 
