@@ -11,22 +11,25 @@ from typing import Any, Literal, TypeVar, overload
 from pydantic import BaseModel
 
 from . import models
+from .engine import pass_cost
 from .engine.cache import Cache
 from .engine.calibration import Calibration
 from .engine.chunks import Entry, full_chunks, ready_chunks
 from .engine.disk import DiskCache
 from .engine.executor import Executor, Outcome
 from .engine.fit import Correction, Fit, FittedQuestion
-from .engine.readout import CalibrationHook, RawAnswer, raw_answers, read_answer
+from .engine.readout import CalibrationHook, RawAnswer, raw_answers, read_answer, softmax
 from .engine.runtime import (
     Build,
     Device,
     Runtime,
+    check_build,
     choose_device,
     choose_kernels,
     choose_planner,
     choose_runtime,
     computed_by,
+    find_files,
     installed_build,
 )
 from .engine.worker import Worker
@@ -56,9 +59,11 @@ __all__ = [
     "FittedQuestion",
     "Outcome",
     "RawAnswer",
+    "find_files",
     "installed_build",
     "quantize_file",
     "read_contents",
+    "softmax",
 ]
 
 T = TypeVar("T")
@@ -112,9 +117,10 @@ class D1:
         _check_whole("threads", threads, 1, 256)
         _check_whole("cache_bytes", cache_bytes, 0, 1 << 50)
         _check_whole("cache_dir_bytes", cache_dir_bytes, 0, 1 << 50)
+        check_build(reads_graph=hidden_states or fit is not None)
         chosen = choose_device(device)
         kernels = choose_kernels(kernel, chosen)
-        files = models.resolve(model, mmproj)
+        files = find_files(model, mmproj, device)
         shape = read_shape(files.model)
         if files.local_projector:
             check_projector(files.local_projector, shape)
@@ -129,7 +135,7 @@ class D1:
             disk = DiskCache(Path(cache_dir), cache_dir_bytes, computed_by(files, runtime))
         native = Model(files.model, shape, runtime.on_gpu, runtime.threads, kernels)
         native.keeps_hidden = hidden_states or fit is not None
-        planner = choose_planner(shape, runtime)
+        planner = choose_planner(native, files, runtime)
         cache = Cache(runtime.cache_bytes, planner.pass_cost, disk)
         is_hook = not isinstance(hook, Calibration | None)  # a temperature needs only logits
         executor = Executor(native, files, cache, planner, is_hook)
@@ -310,6 +316,7 @@ class D1:
 
     def importance(self, requests: Iterable[Request]) -> dict[str, Floats]:
         """The importance matrix of these requests, for the quantizer. Only on a CPU."""
+        check_build(reads_graph=True)
         self._executor.model.importance = collected = Importance()
         try:
             for request in requests:
@@ -317,6 +324,12 @@ class D1:
         finally:
             self._executor.model.importance = None
         return collected.means()
+
+    def measure_pass_cost(self) -> int:
+        """Time passes on the GPU, and keep the result for the planner of every later load."""
+        tokens = pass_cost.measure(self._executor.model)
+        pass_cost.store(self.runtime.device, self.files.model, tokens)
+        return tokens
 
     def context_bytes(self, tokens: int) -> int:
         """About how much memory a request of this length takes, beside the weights."""

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,7 @@ if not os.environ.get("D1GGUF_TEST_OFFICIAL"):
     os.environ.pop("HF_HUB_CACHE", None)
 
 from d1gguf import D1, cli
+from d1gguf.native import library
 from d1gguf.plan import GpuPlanner
 from scripts.servers import D1GGUF_SERVE, serving
 
@@ -50,10 +52,11 @@ class Files:
 @pytest.fixture(scope="session")
 def f32(tmp_path_factory):
     """The demo's checkpoint as float32 GGUF files, where answers must be exact."""
-    folder = tmp_path_factory.mktemp("f32")
-    export = [sys.executable, "-m", "scripts.demo.export", folder]
-    result = subprocess.run(export, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    folder = Path(os.environ.get("D1GGUF_TEST_F32") or tmp_path_factory.mktemp("f32"))
+    if not any(folder.iterdir()):
+        export = [sys.executable, "-m", "scripts.demo.export", folder]
+        result = subprocess.run(export, cwd=ROOT, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
     return Files(folder / "demo-F32.gguf", folder / "mmproj-demo-F32.gguf")
 
 
@@ -95,6 +98,13 @@ def alone(f32):
 def demo():
     with D1.load("demo") as model:
         yield model
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The engine takes its GPU path, on a real one if there is one and else on the CPU."""
+    found = library.gpus() or [library.Gpu("GPU0", "pretended", None)]
+    monkeypatch.setattr(library, "gpus", lambda: found)
 
 
 @pytest.fixture(scope="session")

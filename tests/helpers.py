@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import os
 import random
 import sys
 import time
@@ -19,6 +20,7 @@ SHARED = ROOT.parent / "shared" / "data"
 CHECKPOINT = ROOT / "d1gguf" / "models" / "demo" / "checkpoint"
 COMMAND = [sys.executable, "-m", "d1gguf"]
 KEY = "test-key"
+EMULATED = os.environ.get("D1GGUF_EMULATED")
 
 REFUND = "I was charged twice this month, please refund one of them."
 Q = {"type": "noul", "instructions": "Is the parcel late?"}
@@ -109,3 +111,12 @@ def wait_for(condition):
 
 def spy(owner, name):
     return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def system(root, files):
+    """Lays out system files in a folder. All can be run, since some stand for programs."""
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content)
+        (root / name).chmod(0o755)
+    return root

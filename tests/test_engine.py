@@ -90,6 +90,7 @@ def test_control_tokens_in_user_text_stay_text(demo, images):
     assert controls("The log prints <__media__>, <image> and <|im_end|>.") == controls("Plain.")
 
 
+@pytest.mark.emulated
 def test_the_cache_serves_new_questions_growth_and_a_shared_opening(f32, alone):
     messages = [{"role": "user", "content": text(40, seed)} for seed in range(5)]
     pairs = [
@@ -108,6 +109,7 @@ def test_the_cache_serves_new_questions_growth_and_a_shared_opening(f32, alone):
         assert_same(model.system_one(tickets[0], QUESTIONS), alone(tickets[0], QUESTIONS))
 
 
+@pytest.mark.emulated
 def test_a_picture_is_encoded_once_and_matched_by_its_pixels():
     first, other = noise((64, 64)), noise((64, 64))
     other.putpixel((3, 3), (1, 2, 3))
@@ -145,6 +147,7 @@ def test_the_top_layers_and_the_head_compute_only_what_is_read(monkeypatch):
     assert len(outputs) == len(QUESTIONS) and logits < vocabulary
 
 
+@pytest.mark.emulated
 def test_one_requests_failure_spares_those_grouped_with_it(f32, alone):
     with f32.load() as model, patch.object(Projector, "encode", side_effect=EngineError("broken")):
         jobs = [model.prepare(parse_request("ok", QUESTIONS, p)) for p in ([noise((9, 9))], [])]
@@ -240,6 +243,7 @@ def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
         assert [call.args[2] for call in allocate.call_args_list] == [512]
 
 
+@pytest.mark.emulated
 def test_threads_get_their_own_answers(exact, alone):
     states = [text(5 + 13 * n, n) for n in range(24)]
     with ThreadPoolExecutor(8) as pool:
@@ -248,6 +252,7 @@ def test_threads_get_their_own_answers(exact, alone):
         assert_same(reply, alone(state, QUESTIONS))
 
 
+@pytest.mark.emulated
 def test_a_short_request_overtakes_a_long_one_and_a_retry_goes_on(f32, alone):
     state = text(9000)
     with f32.load() as model, spy(Context, "evaluate") as evaluate:
@@ -277,6 +282,7 @@ def test_chance_prefixes_in_a_batch_are_not_saved():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+@pytest.mark.emulated
 def test_ctrl_c_aborts_the_pass_and_spoils_nothing(f32, alone):
     evaluate, aborted = Context.evaluate, []
 
@@ -296,6 +302,7 @@ def test_ctrl_c_aborts_the_pass_and_spoils_nothing(f32, alone):
     assert len(aborted) == 1 and "status 2" in aborted[0]
 
 
+@pytest.mark.emulated
 def test_closing_fails_calls_in_progress_and_later_ones():
     model = D1.load("demo")
     with spy(Context, "evaluate") as evaluate:
@@ -320,6 +327,7 @@ def test_a_bad_request_in_a_batch_is_named(demo):
         demo.system_one_batch([("a", QUESTIONS), ("b", {})])
 
 
+@pytest.mark.emulated
 def test_the_calibration_hook_gets_log_probabilities(f32, exact):
     class Flatten:
         def apply(self, question, scores):
@@ -346,6 +354,7 @@ def test_rotations_average_a_choice_over_option_orders(f32, exact):
     assert averaged != pytest.approx(turns[0]["probabilities"], abs=1e-2)
 
 
+@pytest.mark.emulated
 def test_logits_that_are_not_numbers_are_an_error(f32, tmp_path):
     path = altered(
         f32.model,

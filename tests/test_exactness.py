@@ -22,7 +22,18 @@ from d1gguf.request.reply import make_answer
 from scripts.llama_source import SERVER
 from scripts.servers import LLAMA_SERVER, serving
 
-from .helpers import CHECKPOINT, QUESTIONS, REFUND, TEAMS, Q, assert_same, encoded, noise, text
+from .helpers import (
+    CHECKPOINT,
+    EMULATED,
+    QUESTIONS,
+    REFUND,
+    TEAMS,
+    Q,
+    assert_same,
+    encoded,
+    noise,
+    text,
+)
 
 phrases = st.builds(text, st.integers(1, 25), st.integers(0, 5))
 questions = st.lists(
@@ -53,8 +64,9 @@ def held_sequences(context):
     return [s for s in range(64) if llama_cpp.llama_memory_seq_pos_max(context._memory, s) >= 0]
 
 
-@settings(max_examples=40)
+@settings(max_examples=8 if EMULATED else 40)
 @given(st.lists(requests, min_size=1, max_size=4))
+@pytest.mark.emulated
 def test_a_tree_answers_as_each_question_alone(exact, padded, plain, alone, batch):
     expected = [alone(*request) for request in batch]
     pictures = any(images for _, _, images in batch)  # llama.cpp's encoder rounds to half floats
@@ -63,9 +75,10 @@ def test_a_tree_answers_as_each_question_alone(exact, padded, plain, alone, batc
             assert_same(reply, wanted, tolerance)
 
 
-@settings(max_examples=25)
+@settings(max_examples=4 if EMULATED else 25)
 @pytest.mark.parametrize("as_on_gpu", [False, True])
 @given(st.lists(st.tuples(requests, st.none() | st.integers(0, 2)), min_size=2, max_size=8))
+@pytest.mark.emulated
 def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_gpu, history):
     process = llama_cpp.llama_process
     with f32.load(cache_bytes=700_000) as model:
@@ -89,6 +102,7 @@ def test_hits_evictions_and_failures_change_and_leak_nothing(f32, alone, as_on_g
             assert model.cache_used <= 700_000
 
 
+@pytest.mark.emulated
 def test_order_and_company_do_not_matter(exact, alone):
     others = {f"other{n}": Noul(text(n)) for n in (1, 12, 40)}
     expected = alone(text(30), {"q": Q, **others})
@@ -96,6 +110,7 @@ def test_order_and_company_do_not_matter(exact, alone):
     assert_same(exact.system_one(text(30), dict(reversed({"q": Q, **others}.items()))), expected)
 
 
+@pytest.mark.emulated
 def test_twin_questions_and_near_twins(exact, alone):
     asked = {"a": Q, "b": Q, "c": Choice("?", [*TEAMS, "x"]), "d": Choice("?", [*TEAMS, "y"])}
     reply = exact.system_one("ok", asked)
@@ -108,6 +123,7 @@ def test_forty_choices_of_thirty_options(exact, alone):
     assert_same(exact.system_one(REFUND, asked), alone(REFUND, asked))
 
 
+@pytest.mark.emulated
 def test_cached_states_that_share_a_pass_and_grow_in_it(f32, alone):
     states = [text(150 + seed, seed) for seed in range(3)]
     with f32.load() as model:
@@ -165,6 +181,7 @@ def test_a_pack_that_cannot_be_steered_is_an_error(f32, alone):
 
 @pytest.mark.parametrize("as_on_gpu", [False, True])
 @pytest.mark.parametrize("loses", ["attention", "convolution"])
+@pytest.mark.emulated
 def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu):
     fork, copy = Context.fork, llama_cpp.llama_memory_seq_cp
 

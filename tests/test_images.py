@@ -87,6 +87,7 @@ def test_pictures_need_a_projector(f32):
 
 
 @pytest.mark.parametrize("colour", COLOURS)
+@pytest.mark.emulated
 def test_the_demo_sees_pictures(demo, colour):
     image = Image.new("RGB", (256, 256), "white")
     image.paste(COLOURS[colour], (60, 60, 200, 200))

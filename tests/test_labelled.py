@@ -168,6 +168,7 @@ def test_wordings_are_compared_on_the_same_rows(run, hurry):
 
 
 @pytest.mark.parametrize("gpu", [False, True])
+@pytest.mark.emulated
 def test_the_hidden_state_is_the_one_that_the_logits_come_from(f32, monkeypatch, gpu):
     monkeypatch.setattr(library, "gpus", lambda: [library.Gpu("GPU0", "pretended", None)] * gpu)
     [head] = (t.data for t in gguf.GGUFReader(f32.model).tensors if t.name == "token_embd.weight")
@@ -217,6 +218,7 @@ def test_shuffled_labels_show_no_gain(run, hurry, seed):
         assert "x_fit" not in model.system_one("a", NEW)["answers"]["hurry"]
 
 
+@pytest.mark.emulated
 def test_a_fit_learns_from_pictures(tmp_path):
     cases = [case for case in generated(500) if "images" in case]
     rows = [

@@ -110,6 +110,7 @@ def test_coroutines_get_the_same_answers(exact, alone):
         assert_same(reply, alone(text(20, seed), QUESTIONS))
 
 
+@pytest.mark.emulated
 def test_cancelling_a_coroutine_stops_the_work(f32, alone):
     evaluate, started = Context.evaluate, []
 

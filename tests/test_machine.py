@@ -2,30 +2,22 @@
 
 import json
 import platform
-import subprocess
+import shutil
+import sys
 
 import psutil
 import pytest
 
+from d1gguf import models
 from d1gguf.api import installed_build
-from d1gguf.diagnostics import doctor
+from d1gguf.diagnostics import card, doctor
 from d1gguf.machine import hardware, platforms
 from d1gguf.native import library
 from d1gguf.native.context import Context
+from d1gguf.request.document import parse_request
+from d1gguf.request.reply import distribution
 
-from .helpers import ROOT
-
-NVCC = {"usr/local/cuda/bin/nvcc": ""}
-# What an Orin Nano Super and an AGX Thor kit show in this file, from published listings.
-ORIN = "nvidia,p3768-0000+p3767-0005-super\0nvidia,p3767-0005\0nvidia,tegra234\0"
-THOR = "nvidia,p4071-0000+p3834-0008\0nvidia,p3834-0008\0nvidia,tegra264\0"
-
-
-def system(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content)
-    return root
+from .helpers import ROOT, system
 
 
 @pytest.mark.parametrize(
@@ -56,37 +48,23 @@ def test_cgroup_and_affinity_limits(tmp_path, monkeypatch, files):
     assert hardware.available_memory(tmp_path) == 8000
 
 
-def dry_run(root):
-    command = ["bash", ROOT / "scripts/install-jetson.sh", "--dry-run", "--root", root]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-@pytest.mark.parametrize(
-    ("compatible", "architecture"), [(ORIN, 87), (THOR, 110)], ids=["Orin", "Thor"]
-)
-def test_the_jetson_script_picks_the_architecture(tmp_path, compatible, architecture):
-    assert "not a Jetson" in dry_run(tmp_path).stderr
-    system(tmp_path, {"proc/device-tree/compatible": compatible})
-    assert "nvidia-jetpack" in dry_run(tmp_path).stderr
-    printed = dry_run(system(tmp_path, NVCC)).stdout
-    assert f"-DCMAKE_CUDA_ARCHITECTURES={architecture}-real" in printed and "CUDACXX=" in printed
-
-
 @pytest.mark.parametrize(
     ("name", "machine", "answer", "advice"),
     [
-        ("Darwin", "arm64", [], 'CMAKE_ARGS="-DGGML_METAL=ON" pip'),
+        ("Darwin", "arm64", [], f"CMAKE_ARGS=-DGGML_METAL=ON {sys.executable} -m pip"),
         ("Darwin", "x86_64", ["1"], "arch -arm64"),
         ("Linux", "x86_64", ["8.9", "8.9"], "ARCHITECTURES=89-real"),
-        ("Windows", "AMD64", ["12.0"], '$env:CMAKE_ARGS="-DGGML_CUDA=ON'),
+        ("Windows", "AMD64", ["12.0"], f"120-real'; & '{sys.executable}' -m pip"),
     ],
 )
 def test_a_cpu_build_on_a_gpu_machine_gets_its_fix(run, monkeypatch, name, machine, answer, advice):
     monkeypatch.setattr(platform, "system", lambda: name)
     monkeypatch.setattr(platform, "machine", lambda: machine)
     monkeypatch.setattr(platform, "platform", lambda: name)
-    monkeypatch.setattr(platforms, "_ask", lambda *_: answer)
-    monkeypatch.setattr(library, "gpus", list)
+    monkeypatch.setattr(platforms, "output_of", lambda *_: answer)
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    metal = [library.Gpu("MTL0", "built on every Mac", None)] * (advice == "arch -arm64")
+    monkeypatch.setattr(library, "gpus", lambda: metal)
     result = run("doctor", "-m", "demo")
     assert result.code == 1 and advice in result.out
 
@@ -95,7 +73,7 @@ def test_the_pin_is_the_same_everywhere():
     from scripts.llama_source import PACKAGE
 
     pin = f"llama-cpp-python=={library.VERSION}"
-    assert pin in platforms.REINSTALL and pin in (ROOT / "pyproject.toml").read_text()
+    assert pin == platforms.LLAMA_PIN and pin in (ROOT / "pyproject.toml").read_text()
     assert PACKAGE.endswith(library.VERSION)
 
 
@@ -117,8 +95,7 @@ def test_a_kernel_that_flattens_probabilities_is_caught(run, monkeypatch):
 
 
 @pytest.mark.parametrize(("fault", "status"), [(1, "ok"), (0.2, "failed")])
-def test_gpu_is_compared_with_cpu(run, monkeypatch, fault, status):
-    """A pretended GPU: the engine takes its GPU path, and llama.cpp still computes on the CPU."""
+def test_gpu_is_compared_with_cpu(run, monkeypatch, pretend_gpu, fault, status):
     evaluate = Context.evaluate
 
     def scaled(context, *arguments):
@@ -126,15 +103,16 @@ def test_gpu_is_compared_with_cpu(run, monkeypatch, fault, status):
             row * (fault if context._model.on_gpu else 1) for row in evaluate(context, *arguments)
         ]
 
-    monkeypatch.setattr(library, "gpus", lambda: [library.Gpu("GPU0", "pretended", None)])
     monkeypatch.setattr(Context, "evaluate", scaled)
     assert statuses(run, "-m", "demo")["GPU against CPU"] == status
 
 
-def test_a_build_without_avx2_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "ROOT", system(tmp_path, {"proc/cpuinfo": "flags : sse avx2"}))
+@pytest.mark.skipif(not platforms.has_kernels(), reason="needs an x86 processor with AVX2")
+def test_a_build_without_avx2_is_caught_on_a_system_with_no_proc(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "ROOT", tmp_path)
     monkeypatch.setattr(library, "cpu_features", lambda: ["SSE3"])
-    assert doctor._processor(installed_build()).status == "failed"
+    finding = doctor._processor(installed_build(), platforms.Platform("GPU", "cuda", ("89",)))
+    assert finding.status == "failed" and "89-real" in finding.detail
     assert not library.has_tiled_kernel()
 
 
@@ -151,3 +129,53 @@ def test_our_kernel_is_compared_with_llama_cpps(run, monkeypatch, fault, status)
     assert (
         statuses(run, "-m", "demo", "--device", "cpu")["our kernel against llama.cpp's"] == status
     )
+
+
+def test_the_shipped_record_is_the_published_one(shared):
+    cases = json.loads((shared / "recorded-outputs.json").read_text("utf-8"))["cases"]
+    [case] = [case for case in cases if case["name"] == "card_text"]
+    asked = parse_request(card.STATE, card.QUESTIONS)
+    assert asked == parse_request(case["state"], case["questions"])
+    for name, row in json.loads(card.RECORD.read_text())["questions"].items():
+        published = case["rows"][name]
+        assert (row["ids"], row["option_ids"]) == (published["ids"], published["groups"])
+        assert row["probabilities"].keys() == {
+            n for n in models.locked_files("gguf") if n[0] == "d"
+        }
+        for file, shares in row["probabilities"].items():
+            runs = {k: v for k, v in published["probabilities"].items() if file[6:-5].lower() in k}
+            assert any(shares == pytest.approx(run, abs=1e-6) for run in runs.values())
+            assert all(
+                shares == pytest.approx(r, abs=card.TOLERANCES[file] / 3) for r in runs.values()
+            )
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "said"),
+    [
+        ("ids", list, "the same token ids"),
+        ("ids", lambda ids: [*ids[:7], 1, *ids[7:]], "ids differ for 'team': from position 7"),
+        ("option_ids", lambda ids: ids[::-1], "the options' token ids differ"),
+        ("probabilities", lambda by_file: {k: v[::-1] for k, v in by_file.items()}, "though"),
+    ],
+)
+def test_the_doctor_names_the_step_that_differs_from_the_record(
+    run, demo, tmp_path, monkeypatch, field, change, said
+):
+    """The demo stands in for an official file, with a record of its own."""
+    file, job = "d1-3B-Q4_K_M.gguf", demo.prepare(parse_request(card.STATE, card.QUESTIONS))
+    [reply] = demo.evaluate([job])
+    rows = {
+        asked.name: {
+            "ids": job.trunk + branch,
+            "option_ids": [list(forms.values()) for forms in asked.body.forms],
+            "probabilities": {file: list(distribution(reply["answers"][asked.name]).values())},
+        }
+        for asked, branch in zip(job.asked, job.branches, strict=True)
+    }
+    rows["team"][field] = change(rows["team"][field])
+    (tmp_path / "card.json").write_text(json.dumps({"questions": rows}))
+    monkeypatch.setattr(card, "RECORD", tmp_path / "card.json")
+    monkeypatch.setattr(models, "official_name", lambda _: file)
+    result = run("doctor", "-m", "demo", "--device", "cpu")
+    assert said in result.out and result.code == (change is not list)

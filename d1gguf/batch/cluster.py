@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
-from ..api import D1, Calibration, Fit
+from ..api import D1, Calibration, Fit, find_files
 from ..errors import EngineError, InvalidRequest, ModelError
 from ..files.rows import Row
 from ..machine import hardware
@@ -38,7 +38,7 @@ class Decider:
 
 def decide_on_ray(rows: Iterator[Row], settings: Settings) -> Iterator[tuple[str, RowResult]]:
     arguments = dict(settings.model)
-    files = models.resolve(arguments["model"], arguments["mmproj"])
+    files = find_files(arguments["model"], arguments["mmproj"], arguments["device"])
     for kind in (Calibration, Fit):  # read here, where their paths mean something
         if path := arguments[kind.FORMAT]:
             arguments[kind.FORMAT] = kind.read(path, files.model, arguments["rotations"])

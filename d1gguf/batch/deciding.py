@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from ..api import D1
 from ..display.notices import progress_bar
 from ..files.record import Line, Record, key_of, sealed_line
 from ..files.rows import Row, RowSource
@@ -77,7 +78,5 @@ def _decide(rows: Iterator[Row], settings: Settings) -> Iterator[tuple[str, RowR
 
         yield from decide_on_ray(rows, settings)
         return
-    from ..api import D1
-
     with D1.load(**settings.model) as model:
         yield from decide_rows(model, rows)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..api import D1
 from ..errors import InvalidRequest
 from ..files.output import Share
 from ..files.record import Record
@@ -12,9 +13,6 @@ from ..files.rows import Row, RowSource
 from ..request.reply import Reply, distribution, top_option
 from ..request.schema import Question, Score, option_labels
 from .thresholds import Thresholds
-
-if TYPE_CHECKING:
-    from ..api import D1
 
 RowResult = dict[str, Any]
 PARTS = ("answer", "probability", "review", "score", "level", "fit", "p")
@@ -36,7 +34,7 @@ class Settings:
         return {part for part in self.chosen_parts if unused.get(part, True)}
 
 
-def decide_rows(model: "D1", rows: Iterable[Row]) -> Iterator[tuple[str, RowResult]]:
+def decide_rows(model: D1, rows: Iterable[Row]) -> Iterator[tuple[str, RowResult]]:
     """Each row's key, and what is recorded under it."""
     for row, result in model.stream(rows, Row.checked_request, model.reply):
         yield row.key, row_result(row, result)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .. import models
+from ..api import find_files
 from ..display.notices import say_once
 from ..errors import D1Error, InvalidRequest, MemoryShort
 from ..files import stored
@@ -113,7 +114,7 @@ def _write(
 
 
 def _model_identity(arguments: dict[str, Any]) -> dict[str, Any]:
-    files = models.resolve(arguments["model"], arguments["mmproj"])
+    files = find_files(arguments["model"], arguments["mmproj"], arguments["device"])
     fitted = {name: arguments[name] for name in ("calibration", "fit")}
     return {
         "model": models.sha256_of(files.model),

@@ -21,18 +21,25 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time this machine and model: latency, decisions a second and memory."""
+    from ..api import installed_build
     from ..diagnostics.bench import time_workload
     from ..display.notices import track
 
     if unknown := set(workload or []) - set(SHAPES):
         raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")
+    planned = {}
+    if options.device.value != "cpu" and installed_build().gpus:
+        with options.load() as model:  # the next load plans with what this one measures
+            planned = {"pass_cost": model.measure_pass_cost()} if model.runtime.on_gpu else {}
     with options.load() as model:
         names = workload or [
             name for name in SHAPES if name != "image" or model.files.has_projector
         ]
         results = [time_workload(model, n, repeats, seconds) for n in track(names, "workloads")]
     if as_json:
-        print_json({"model": model.files.name, **asdict(model.runtime), "results": results})
+        print_json(
+            {"model": model.files.name, **asdict(model.runtime), **planned, "results": results}
+        )
         return
     header = ["workload", "calls", "p50 ms", "p95 ms", "p99 ms", "decisions/s", "resident MB"]
     rows = [
@@ -46,3 +53,5 @@ def bench(
         for result in results
     ]
     show([f"{model.files.name} on {model.runtime}\n", Table(header, rows)])
+    for tokens in planned.values():
+        show([f"\nA pass costs as much as {tokens} tokens here; every later run plans with that."])

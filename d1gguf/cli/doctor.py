@@ -8,6 +8,7 @@ from .options import ANSWER_OPTIONS, CACHE_OPTIONS, AsJson, ModelOptions, print_
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
     from ..diagnostics.doctor import examine
+    from ..diagnostics.finding import Finding
 
     report = examine(
         options.model, options.mmproj, options.device.value, options.threads, options.kernel
@@ -18,6 +19,6 @@ def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
         versions = (
             "d1gguf {d1gguf}, llama-cpp-python {llama_cpp_python}, Python {python}, {machine}"
         )
-        lines = [f"{f['status']:<7}{f['check']}: {f['detail']}" for f in report["findings"]]
+        lines = [str(Finding(**finding)) for finding in report["findings"]]
         show([versions.format_map(report), *lines])
     raise Exit(0 if report["ok"] else 1)

@@ -2,49 +2,39 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from .. import __version__, models
 from ..api import D1, Build, Device, installed_build
 from ..errors import D1Error
 from ..machine import hardware, platforms
 from ..request.reply import Reply, distribution
-from ..request.schema import MAX_PATH_TOKENS, Choice, Noul, Questions, Score
+from ..request.schema import MAX_PATH_TOKENS
+from . import card
+from .finding import Finding
 
 # Quantized kernels round activations, so another batch shape or device moves answers a little.
 QUANTIZED_TOLERANCE, FLOAT32_TOLERANCE = 0.1, 2e-3
+HALF_PRECISION_TOLERANCE = 0.02  # a GPU may compute float32 weights so
 OBVIOUS = 0.75
-_QUESTIONS: Questions = {
-    "refund": Noul("Is the customer asking for a refund?"),
-    "team": Choice(
-        "Which team should handle this?",
-        {"technical": "App or site faults", "billing": "Charges, refunds, invoices"},
-    ),
-    "urgency": Score("How urgent is this?", ["Can wait", "Today", "Blocking the customer now"]),
-}
 _KNOWN = {
-    "I was charged twice this month, please refund one of them.": {
-        "refund": "yes",
-        "team": "billing",
-    },
+    card.STATE: {"refund": "yes", "team": "billing"},
     "The app crashes when I open settings.": {"refund": "no", "team": "technical"},
 }
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    status: Literal["ok", "info", "failed"]
-    detail: str
 
 
 def examine(
     model: str, mmproj: str | None, device: Device, threads: int | None, kernel: str
 ) -> dict[str, Any]:
     machine, build = platforms.detect(), installed_build()
-    findings = [_backend(build, machine, device), _processor(build), *_locked_files()]
+    findings = [
+        _backend(build, machine, device),
+        _processor(build, machine),
+        _source(build),
+        *_locked_files(),
+    ]
     locked = models.official(model)
     if locked and not models.cached_path(locked):
         advice = "not downloaded; run `d1gguf pull`, or check the build with --model demo"
@@ -70,7 +60,9 @@ def examine(
 
 
 def _backend(build: Build, machine: platforms.Platform, device: Device) -> Finding:
-    if build.gpus:
+    if machine.under_rosetta:
+        return Finding("backend", "info" if device == "cpu" else "failed", platforms.ROSETTA_ADVICE)
+    if build.gpus and (device == "gpu" or not platforms.is_x86_mac()):
         return Finding("backend", "ok", ", ".join(build.gpus))
     if machine.backend != "cpu" and device != "cpu":
         problem = f"{machine.name} found, but llama.cpp sees no GPU and runs on the CPU."
@@ -78,14 +70,19 @@ def _backend(build: Build, machine: platforms.Platform, device: Device) -> Findi
     return Finding("backend", "ok", "CPU only")
 
 
-def _processor(build: Build) -> Finding:
+def _processor(build: Build, machine: platforms.Platform) -> Finding:
     features = build.cpu_features
     detail = f"{hardware.usable_cores()} usable cores; built for {' '.join(features)}"
-    offered = hardware.read_system_file(hardware.ROOT / "proc/cpuinfo").split()
-    if "avx2" in offered and "AVX2" not in features:
-        fix = platforms.detect().rebuild_command()
+    if hardware.has_avx2() and "AVX2" not in features and not machine.under_rosetta:
+        fix = machine.rebuild_command()
         return Finding("processor", "failed", f"{detail}, without its AVX2. Fix it with:\n{fix}")
     return Finding("processor", "ok", detail)
+
+
+def _source(build: Build) -> Finding:
+    if build.foreign:
+        return Finding("llama.cpp", "info", f"{build.foreign}; passes run unedited, and slower")
+    return Finding("llama.cpp", "ok", "the pinned source")
 
 
 def _locked_files() -> Iterator[Finding]:
@@ -103,19 +100,25 @@ def _locked_files() -> Iterator[Finding]:
 
 def _model_checks(load: Callable[..., D1]) -> Iterator[Finding]:
     free = hardware.available_memory()
-    requests = [(state, _QUESTIONS) for state in _KNOWN]
+    requests = [(state, card.QUESTIONS) for state in _KNOWN]
     with load(cache_bytes=0) as model:
-        tolerance = FLOAT32_TOLERANCE if model.is_float32 else QUANTIZED_TOLERANCE
+        tolerance = HALF_PRECISION_TOLERANCE if model.runtime.on_gpu else FLOAT32_TOLERANCE
+        tolerance = tolerance if model.is_float32 else QUANTIZED_TOLERANCE
         yield Finding("model", "ok", f"{model.files.name} on {model.runtime}")
         yield _memory(model, free)
         together = model.system_one_batch(requests)
         gap = max(
             _largest_gap(model.system_one(state, {key: question}), reply)
             for state, reply in zip(_KNOWN, together, strict=True)
-            for key, question in _QUESTIONS.items()
+            for key, question in card.QUESTIONS.items()
         )
         yield _compared("tree against separate prompts", gap, tolerance)
-        yield _known_answers(model.files, together)
+        official = models.official_name(model.files.model)
+        yield _known_answers(model.files.is_demo or bool(official), together)
+        if official:
+            yield card.compare(model, official)
+        else:
+            yield Finding(card.CHECK, "info", "not checked: not an official file")
     runtime = model.runtime
     for check, applies, settings in (
         ("GPU against CPU", runtime.on_gpu, {"device": "cpu"}),
@@ -153,8 +156,8 @@ def _compared(check: str, gap: float, tolerance: float) -> Finding:
     return Finding(check, "ok" if gap <= tolerance else "failed", detail)
 
 
-def _known_answers(files: models.ModelFiles, replies: list[Reply]) -> Finding:
-    if not (files.is_demo or models.is_official(files.model)):
+def _known_answers(is_known: bool, replies: list[Reply]) -> Finding:
+    if not is_known:
         return Finding("known answers", "info", "not checked: not an official file or the demo")
     lowest = min(
         distribution(reply["answers"][key])[label]

@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from .. import __version__
+from ..display.notices import say_once
 from ..errors import InvalidRequest, ModelError
 from ..kernels.targets import TARGETS
 from ..machine import hardware, platforms
-from ..models import ModelFiles, sha256_of
+from ..models import ModelFiles, NameOrPath, resolve, sha256_of
 from ..native import library
-from ..native.header import Shape
+from ..native.compatibility import check_settings, foreign_build
+from ..native.model import Model
 from ..plan import CpuPlanner, GpuPlanner, Planner
+from . import pass_cost
 
 if TYPE_CHECKING:
     from ..kernels.loader import Kernels
@@ -29,11 +32,13 @@ class Build:
     llama_cpp_python: str
     gpus: list[str]
     cpu_features: list[str]
+    foreign: str | None
+    """How it differs from the pinned one, if it does."""
 
 
 def installed_build() -> Build:
     gpus = [f"{gpu.name} ({gpu.description})" for gpu in library.gpus()]
-    return Build(library.VERSION, gpus, library.cpu_features())
+    return Build(library.VERSION, gpus, library.cpu_features(), foreign_build())
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,31 @@ def choose_device(device: Device) -> str:
     return ", ".join(gpus) or "CPU"
 
 
+def find_files(model: NameOrPath, mmproj: NameOrPath | None, device: Device) -> ModelFiles:
+    """llama.cpp has no BF16 kernel for Arm processors, so there the default projector is F16."""
+    on_arm_cpu = platforms.is_arm() and choose_device(device) == "CPU"
+    return resolve(model, mmproj, "F16" if on_arm_cpu else "BF16")
+
+
+def check_build(reads_graph: bool) -> None:
+    """Another llama.cpp may run, but only with its graphs left alone."""
+    check_settings()
+    if (difference := foreign_build()) and reads_graph:
+        raise ModelError(f"{difference}, so its graph cannot be read, as a fit or quantize needs")
+    if difference:
+        say_once(f"{difference}, so d1gguf leaves its passes unedited, which is slower.")
+
+
 def choose_kernels(kernel: str, device: str) -> "Kernels | None":
     """Ours for the best instruction set that can run here, or None for llama.cpp's own."""
     if kernel not in (names := ("auto", LLAMA_KERNELS, *TARGETS)):
         raise InvalidRequest(f"kernel must be one of {', '.join(names)}, not {kernel!r}")
-    if kernel != LLAMA_KERNELS and device == "CPU" and platforms.has_kernels():
+    if (
+        kernel != LLAMA_KERNELS
+        and device == "CPU"
+        and platforms.has_kernels()
+        and not foreign_build()
+    ):
         from ..kernels import loader
 
         for target in loader.runnable_targets():
@@ -107,10 +132,11 @@ def choose_runtime(
     return Runtime(device, kernel, threads or hardware.usable_cores(), cache_bytes, library.VERSION)
 
 
-def choose_planner(shape: Shape, runtime: Runtime) -> Planner:
-    if runtime.on_gpu:
-        return GpuPlanner()
-    planner = CpuPlanner(shape.conv_lookback, shape.tail)
+def choose_planner(model: Model, files: ModelFiles, runtime: Runtime) -> Planner:
+    if not model.is_edited:
+        measured = pass_cost.stored(runtime.device, files.model)
+        return GpuPlanner(measured) if measured else GpuPlanner()
+    planner = CpuPlanner(model.shape.conv_lookback, model.shape.tail)
     # Our kernels read the weights once a pass, however long it is, and mostly while multiplying.
     own = replace(planner, pass_cost=12, trunk_pass_tokens=504)
     return own if runtime.has_own_kernels else planner

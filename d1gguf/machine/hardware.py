@@ -28,6 +28,14 @@ def usable_cores(root: Path = ROOT) -> int:
     return min(limits)
 
 
+def has_avx2() -> bool:
+    """NumPy asks the processor itself, on every system."""
+    import numpy as np
+
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX2", "X86_V3"}.isdisjoint(extensions["baseline"] + extensions.get("found", []))
+
+
 def available_memory(root: Path = ROOT) -> int:
     """Bytes that can be allocated, counting the file cache as free."""
     return max(0, min(limit - used for limit, used in _memory_limits(root)))
@@ -61,7 +69,7 @@ def _memory_limits(root: Path) -> Iterator[tuple[int, int]]:
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     """This process's cgroup folder and those above it, in either cgroup version."""
-    for line in read_system_file(root / "proc/self/cgroup").splitlines():
+    for line in _read_system_file(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
@@ -69,7 +77,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
                 yield root / "sys/fs/cgroup" / controllers / folder
 
 
-def read_system_file(path: Path) -> str:
+def _read_system_file(path: Path) -> str:
     """The file's text, or nothing on a system that does not have it."""
     try:
         return path.read_text(errors="replace")
@@ -78,4 +86,4 @@ def read_system_file(path: Path) -> str:
 
 
 def _words(path: Path) -> list[str]:
-    return read_system_file(path).split()
+    return _read_system_file(path).split()

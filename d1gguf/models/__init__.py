@@ -13,7 +13,6 @@ from ..errors import ModelError
 from ..files.stored import file_sha256
 
 DEFAULT_MODEL = "Q4_K_M"
-DEFAULT_PROJECTOR = "BF16"
 DEMO = "demo"
 DEMO_TITLE = "D1Gguf Demo"  # the general.name of every file made from it
 DEMO_FOLDER = Path(__file__).parent / "demo"
@@ -112,12 +111,16 @@ def locked_files(section: str) -> dict[str, LockedFile]:
     }
 
 
-def resolve(model: NameOrPath = DEFAULT_MODEL, mmproj: NameOrPath | None = None) -> ModelFiles:
+def resolve(
+    model: NameOrPath = DEFAULT_MODEL,
+    mmproj: NameOrPath | None = None,
+    official_mmproj: str = "BF16",
+) -> ModelFiles:
     if isinstance(model, str) and model.lower() == DEMO:
         say_once(DEMO_NOTICE)
         projector = _locate(mmproj or DEMO_FOLDER / "mmproj-demo-BF16.gguf", _PROJECTOR)
         return ModelFiles(DEMO, DEMO_FOLDER / "demo-Q4_K_M.gguf", projector)
-    mmproj = mmproj or (DEFAULT_PROJECTOR if official(model) else None)
+    mmproj = mmproj or (official_mmproj if official(model) else None)
     first_use = (weights := official(model)) and not cached_path(weights)
     path = _locate(model, _MODEL)
     locked = official(mmproj, _PROJECTOR) if mmproj else None
@@ -131,9 +134,9 @@ def official(source: NameOrPath, prefix: str = _MODEL) -> LockedFile | None:
     return locked_files("gguf").get(name)
 
 
-def is_official(path: Path) -> bool:
+def official_name(path: Path) -> str | None:
     """Third parties reuse the official names, so only the hash tells."""
-    return sha256_of(path) in {file.sha256 for file in locked_files("gguf").values()}
+    return {file.sha256: name for name, file in locked_files("gguf").items()}.get(sha256_of(path))
 
 
 def checkpoint_sha256(folder: Path) -> str:

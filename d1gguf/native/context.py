@@ -49,11 +49,14 @@ class Context:
         settings.abort_callback_data = model.stop.address
         if model.shape.is_float32:
             settings.type_k = settings.type_v = llama_cpp.GGML_TYPE_F32
-        if model.keeps_hidden or not model.on_gpu:  # on a GPU, no edit repays the callback
+        if model.is_edited:  # a packed pass edits flash attention's mask
+            settings.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED
+        if model.is_edited or model.keeps_hidden:
             settings.cb_eval = self._callback
-        handle = llama_cpp.llama_init_from_model(model.handle, settings)
+        with library.LoggedErrors() as errors:
+            handle = llama_cpp.llama_init_from_model(model.handle, settings)
         if not handle:
-            raise MemoryShort(f"no context of {cells:,} tokens: {library.take_errors()}")
+            raise MemoryShort(f"no context of {cells:,} tokens: {errors}")
         memory, batch = llama_cpp.llama_get_memory(handle), llama_cpp.llama_batch_ext_init(handle)
         assert memory and batch
         self._handle, self._memory, self._batch = handle, memory, batch
@@ -86,15 +89,19 @@ class Context:
     def save(self, sequence: int) -> NDArray[np.uint8]:
         state = np.empty(self.saved_size(sequence), np.uint8)
         target = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
-        if not llama_cpp.llama_state_seq_get_data(self._handle, target, state.size, sequence):
-            raise EngineError(f"could not save a trunk: {library.take_errors()}")
+        with library.LoggedErrors() as errors:
+            copied = llama_cpp.llama_state_seq_get_data(self._handle, target, state.size, sequence)
+        if errors or not copied:
+            raise EngineError(f"could not save a trunk: {errors}")
         return state
 
     def restore(self, sequence: int, length: int, state: NDArray[np.uint8]) -> None:
         self._claim(sequence, length)
         source = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
-        if not llama_cpp.llama_state_seq_set_data(self._handle, source, state.size, sequence):
-            raise EngineError(f"could not restore a trunk: {library.take_errors()}")
+        with library.LoggedErrors() as errors:
+            copied = llama_cpp.llama_state_seq_set_data(self._handle, source, state.size, sequence)
+        if errors or not copied:
+            raise EngineError(f"could not restore a trunk: {errors}")
 
     def evaluate(
         self, step: Evaluate, picture_row: Callable[[int], Floats], logits: int
@@ -116,10 +123,13 @@ class Context:
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
         self.editor.begin(step, logits, self._model.importance)
         decode = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
-        status = llama_cpp.llama_process(self._handle, decode, self._batch)
+        with library.LoggedErrors() as errors:
+            status = llama_cpp.llama_process(self._handle, decode, self._batch)
+            # Metal has returned 0 by now. It only logs a failure, and only once it is waited for.
+            llama_cpp.llama_synchronize(self._handle)
         self.editor.end()
-        if status:
-            raise EngineError(f"evaluation failed with status {status}: {library.take_errors()}")
+        if status or errors:
+            raise EngineError(f"evaluation failed with status {status}: {errors}")
         self.editor.check()
         if self._model.keeps_hidden and len(self.editor.hidden) != len(outputs):
             raise EngineError("llama.cpp's graph did not show each output's hidden state")

@@ -3,10 +3,10 @@
 import ctypes
 import logging
 import re
-from collections import deque
+import threading
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import llama_cpp
 from llama_cpp import mtmd_cpp
@@ -17,9 +17,8 @@ VERSION = llama_cpp.__version__
 _LOG_ERROR = 4
 _DEDICATED_GPU, _INTEGRATED_GPU = 1, 2
 _log = logging.getLogger("d1gguf.llama")
-_errors: deque[str] = deque(maxlen=4)
 # A wheel may hold these as copies of llama.cpp's own, so bind nothing that changes global state.
-_libraries = {name: load_shared_library(name, _base_path) for name in ("ggml-base", "ggml")}
+_libraries = {n: load_shared_library(n, _base_path) for n in ("ggml-base", "ggml", "llama")}
 
 
 def bind(name: str, result: Any, *arguments: Any, library: str = "ggml-base") -> Any:
@@ -27,18 +26,37 @@ def bind(name: str, result: Any, *arguments: Any, library: str = "ggml-base") ->
     return ctypes.PYFUNCTYPE(result, *arguments)((name, _libraries[library]))
 
 
+class LoggedErrors:
+    """The errors that llama.cpp logs during a `with` block. Some failures show nowhere else."""
+
+    _watching: ClassVar[dict[int, list[str]]] = {}
+
+    def __enter__(self) -> "LoggedErrors":
+        self._lines = self._watching[threading.get_ident()] = []
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del self._watching[threading.get_ident()]
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def __str__(self) -> str:
+        return "; ".join(self._lines[-4:]) or "llama.cpp gave no reason"
+
+    @classmethod
+    def note(cls, line: str) -> None:
+        """A backend's own thread may be working for anyone, so its errors go to all."""
+        own = cls._watching.get(threading.get_ident())
+        for lines in list(cls._watching.values()) if own is None else [own]:
+            lines.append(line)
+
+
 def _record(level: int, text: bytes, _: object) -> None:
     if level == _LOG_ERROR:
-        _errors.append(text.decode(errors="replace").strip())
+        LoggedErrors.note(text.decode(errors="replace").strip())
     if _log.isEnabledFor(logging.DEBUG):
         _log.debug("%s", text.decode(errors="replace").rstrip())
-
-
-def take_errors() -> str:
-    """What llama.cpp logged as errors since the last call."""
-    text = "; ".join(_errors)
-    _errors.clear()
-    return text or "llama.cpp gave no reason"
 
 
 _log_callback = llama_cpp.llama_log_callback(_record)
@@ -53,6 +71,10 @@ class Gpu:
     description: str
     free_bytes: int | None
     """None where the GPU shares the host's memory, whose own figure is the one to trust."""
+
+    @property
+    def is_metal(self) -> bool:
+        return self.name.startswith("MTL")
 
 
 def gpus() -> list[Gpu]:

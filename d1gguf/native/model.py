@@ -9,6 +9,7 @@ import llama_cpp
 
 from ..errors import ModelError
 from . import library
+from .compatibility import foreign_build
 from .graph.importance import Importance
 from .graph.substitution import Substitution
 from .header import Shape
@@ -24,6 +25,8 @@ class Model:
         # One serves every context and the projector, since only one graph runs at a time.
         self.substitution = Substitution(kernels, threads) if kernels else None
         self.shape, self.on_gpu, self.threads = shape, on_gpu, threads
+        self.is_edited = not (on_gpu or foreign_build())
+        """Whether passes are steered from Python. On a GPU, no edit repays the callback."""
         self.importance: Importance | None = None
         """While it is set, passes on the CPU add to it."""
         self.keeps_hidden = False
@@ -35,9 +38,13 @@ class Model:
         self._no_devices = ctypes.c_void_p()
         if not on_gpu:
             settings.devices = ctypes.addressof(self._no_devices)
-        handle = llama_cpp.llama_model_load_from_file(os.fsencode(path), settings)
+        elif any(gpu.is_metal for gpu in library.gpus()):
+            # Metal copies the keys and values for each sequence: 128 KiB a token for d1-3B.
+            os.environ["LLAMA_KV_ROWS_DISABLE"] = "1"
+        with library.LoggedErrors() as errors:
+            handle = llama_cpp.llama_model_load_from_file(os.fsencode(path), settings)
         if not handle:
-            raise ModelError(f"{path} failed to load: {library.take_errors()}")
+            raise ModelError(f"{path} failed to load: {errors}")
         self.handle = handle
         vocabulary = llama_cpp.llama_model_get_vocab(handle)
         assert vocabulary

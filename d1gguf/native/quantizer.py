@@ -38,7 +38,7 @@ def quantize_file(
             rule(p.encode(), getattr(llama_cpp, f"GGML_TYPE_{t}")) for p, t in overrides.items()
         ]
         settings.tt_overrides = (rule * (len(rules) + 1))(*rules)
-    if llama_cpp.llama_model_quantize(
-        os.fsencode(source), os.fsencode(target), ctypes.pointer(settings)
-    ):
-        raise ModelError(f"could not quantize {source.name}: {library.take_errors()}")
+    paths = os.fsencode(source), os.fsencode(target)
+    with library.LoggedErrors() as errors:
+        if llama_cpp.llama_model_quantize(*paths, ctypes.pointer(settings)):
+            raise ModelError(f"could not quantize {source.name}: {errors}")

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,18 +25,29 @@ _NODES_BETWEEN_STOP_CHECKS = 32
 
 class Projector:
     def __init__(self, path: Path, model: Model) -> None:
-        self._model = model
+        self._path, self._model = path, model
+        self._lock = threading.RLock()  # layouts are asked for from any thread
+        self._handle: Any = None
         self._nodes = itertools.count(1)
         self._watcher = llama_cpp.ggml_backend_sched_eval_callback(self._watch)
-        settings = mtmd.mtmd_context_params_default()
+        self._opened()
+
+    def _opened(self) -> Any:
+        with self._lock:
+            self._handle = self._handle or self._load()
+            return self._handle
+
+    def _load(self) -> Any:
+        settings, model = mtmd.mtmd_context_params_default(), self._model
         settings.use_gpu, settings.n_threads = model.on_gpu, model.threads
         settings.warmup = settings.print_timings = False
         if not model.on_gpu:
             settings.cb_eval = self._watcher
-        handle = mtmd.mtmd_init_from_file(os.fsencode(path), model.handle, settings)
+        with library.LoggedErrors() as errors:
+            handle = mtmd.mtmd_init_from_file(os.fsencode(self._path), model.handle, settings)
         if not handle:
-            raise ModelError(f"{path} failed to load: {library.take_errors()}")
-        self._handle = handle
+            raise ModelError(f"{self._path} failed to load: {errors}")
+        return handle
 
     def _watch(self, address: int, asking: bool, _: object) -> bool:
         """mtmd has no abort callback, but wanting a node lets us end the graph there."""
@@ -51,7 +63,7 @@ class Projector:
     def layout(self, size: tuple[int, int]) -> list[int | None]:
         """The positions that a picture takes: marker token ids, and None for each embedding."""
         positions: list[int | None] = []
-        with self._chunks(size, None) as chunks:
+        with self._lock, self._chunks(size, None) as chunks:
             for chunk in chunks:
                 if _is_text(chunk):
                     count = ctypes.c_size_t()
@@ -69,15 +81,21 @@ class Projector:
         pixels = ctypes.cast(picture.rgb, ctypes.POINTER(ctypes.c_uint8))  # type: ignore[arg-type]
         with self._chunks(picture.size, pixels) as chunks:
             for chunk in itertools.filterfalse(_is_text, chunks):
-                status = mtmd.mtmd_encode_chunk(self._handle, chunk)
-                if self._model.substitution:
-                    self._model.substitution.restore()
-                if status or self._model.stop:
-                    raise EngineError(f"could not encode a picture: {library.take_errors()}")
-                rows: Any = mtmd.mtmd_get_output_embd(self._handle)
-                shape = mtmd.mtmd_input_chunk_get_n_tokens(chunk), self._model.shape.width
-                tiles.append(np.ctypeslib.as_array(rows, shape).copy())
+                tiles.append(self._encode_tile(chunk))
         return np.concatenate(tiles)
+
+    def _encode_tile(self, chunk: Any) -> Floats:
+        with library.LoggedErrors() as errors:
+            status = mtmd.mtmd_encode_chunk(self._handle, chunk)
+        if self._model.substitution:
+            self._model.substitution.restore()
+        if errors:  # a Metal backend that has failed once stays failed
+            self.close()
+        if status or errors or self._model.stop:
+            raise EngineError(f"could not encode a picture: {errors}")
+        rows: Any = mtmd.mtmd_get_output_embd(self._handle)
+        shape = mtmd.mtmd_input_chunk_get_n_tokens(chunk), self._model.shape.width
+        return np.ctypeslib.as_array(rows, shape).copy()
 
     @contextmanager
     def _chunks(self, size: tuple[int, int], pixels: Any) -> Iterator[list[Any]]:
@@ -85,8 +103,10 @@ class Projector:
         chunks: Any = mtmd.mtmd_input_chunks_init()
         try:
             parts: Any = ctypes.pointer(ctypes.pointer(mtmd.mtmd_input_part(None, bitmap)))
-            if mtmd.mtmd_tokenize_from_parts(self._handle, chunks, parts, 1, False):
-                raise EngineError(f"could not lay out a picture: {library.take_errors()}")
+            handle = self._opened()
+            with library.LoggedErrors() as errors:
+                if mtmd.mtmd_tokenize_from_parts(handle, chunks, parts, 1, False):
+                    raise EngineError(f"could not lay out a picture: {errors}")
             count = mtmd.mtmd_input_chunks_size(chunks)
             yield [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(count)]
         finally:
@@ -94,7 +114,11 @@ class Projector:
             mtmd.mtmd_bitmap_free(bitmap)
 
     def close(self) -> None:
-        mtmd.mtmd_free(self._handle)
+        """It loads again if it is used after this."""
+        with self._lock:
+            if self._handle:
+                mtmd.mtmd_free(self._handle)
+            self._handle = None
 
 
 def _is_text(chunk: Any) -> bool:

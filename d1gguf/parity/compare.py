@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
-from ..api import D1, Device, Fit
+from ..api import D1, Device, Fit, find_files
 from ..display.notices import say_once
 from ..errors import InvalidRequest
 from ..files import stored
@@ -45,7 +45,7 @@ def run_parity(
     loaded = as_cases(cases or BUILT_IN)
     refuse_foreign_report(folder)
     names = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
-    files = [models.resolve(name, mmproj) for name in names]
+    files = [find_files(name, mmproj, device) for name in names]
     if fit:
         loaded = _unseen_by(Fit.read(fit, files[0].model, rotations=1), loaded)
     settings: dict[str, Any] = {"device": device, "threads": threads, "kernel": kernel}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import models
-from ..api import D1, read_contents
+from ..api import D1, find_files, read_contents
 from ..errors import InvalidRequest, require_extra
 from ..request.schema import Request
 from .results import Result, engine_result
@@ -86,7 +86,7 @@ def choose_references(
     if named and not Path(named).is_dir():
         if float32 or noise_floor or remote_code:
             raise InvalidRequest("--float32, --noise-floor and --trust-remote-code are for PyTorch")
-        own = models.resolve(named, settings["mmproj"])
+        own = find_files(named, settings["mmproj"], settings["device"])
         projector = own.local_projector or files[0].local_projector or settings["mmproj"]
         return [GgufReference(own.model, {**settings, "mmproj": projector})], True
     folder, vouched = (Path(named), True) if named else _origin_of(files)
@@ -97,7 +97,7 @@ def choose_references(
 
 def _origin_of(files: Sequence[models.ModelFiles]) -> tuple[Path | None, bool]:
     """The reference checkpoint, and whether the files are known to come from it."""
-    official = any(models.is_official(item.model) for item in files)
+    official = any(models.official_name(item.model) for item in files)
     if any(item.is_demo for item in files):
         if official:
             raise InvalidRequest("the demo and d1-3B have different references; run them apart")

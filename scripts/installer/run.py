@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from d1gguf.machine import platforms
@@ -27,17 +28,8 @@ def main() -> int:
     if problems := list(tools.problems(machine, backend, bool(flags.backend))):
         print(*(f"error: {problem}" for problem in problems), sep="\n", file=sys.stderr)
         return 2
-    steps = Steps(flags.dry_run)
     try:
-        if flags.clear or not platforms.output_of(PYTHON, "-m", "pip", "--version"):
-            clear = ["--clear"] * flags.clear
-            steps.run("Making the environment", [sys.executable, "-m", "venv", *clear, VENV])
-        built = _llama_wheel(steps, machine, backend, flags.dry_run)
-        only_that = ["--force-reinstall", "--no-deps", "--no-index", "--find-links", built]
-        steps.run("Installing llama.cpp", [*PIP, "install", *only_that, platforms.LLAMA_PIN])
-        package = f"{CLONE}[{flags.extras}]" if flags.extras else CLONE
-        editable = ["--editable"] * flags.editable
-        steps.run("Installing d1gguf", [*PIP, "install", *editable, package])
+        _install(Steps(flags.dry_run), machine, backend, flags)
     except (StepFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -48,6 +40,37 @@ def main() -> int:
     doctor.append("cpu" if backend == "cpu" else "gpu")
     print("+" if flags.dry_run else "Checking it:", *doctor[3:], flush=True)
     return 0 if flags.dry_run else subprocess.run(doctor, check=False).returncode
+
+
+def _install(
+    steps: Steps, machine: platforms.Platform, backend: str, flags: argparse.Namespace
+) -> None:
+    if flags.clear or not platforms.output_of(PYTHON, "-m", "pip", "--version"):
+        clear = ["--clear"] * flags.clear
+        steps.run("Making the environment", [sys.executable, "-m", "venv", *clear, VENV])
+    extras = f"[{flags.extras}]" if flags.extras else ""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as beside:
+        # Our kernels compile on one core, which is idle while llama.cpp is fetched and configured.
+        build = [*PIP, "wheel", "--no-deps", CLONE, "--wheel-dir", scratch]
+        own = (
+            None
+            if flags.editable
+            else beside.submit(steps.run, "Building d1gguf", build, quiet=True)
+        )
+        wheels, package = (
+            [_llama_wheel(steps, machine, backend)],
+            ["--editable", f"{CLONE}{extras}"],
+        )
+        if own:
+            own.result()
+            wheels.append(_wheel_in(Path(scratch)))
+            package = [f"{wheels[-1]}{extras}"]
+        # Their versions stay the same when the backend or the clone changes.
+        steps.run(
+            "Installing what was built",
+            [*PIP, "install", "--force-reinstall", "--no-deps", *wheels],
+        )
+        steps.run("Installing d1gguf's other needs", [*PIP, "install", *package])
 
 
 def _parse_flags() -> argparse.Namespace:
@@ -75,23 +98,26 @@ def _extras(given: str) -> str:
     return ",".join(names)
 
 
-def _llama_wheel(steps: Steps, machine: platforms.Platform, backend: str, dry_run: bool) -> Path:
-    """The folder that holds it."""
+def _llama_wheel(steps: Steps, machine: platforms.Platform, backend: str) -> Path:
     settings = wheel.environment(machine, backend)
     folder = wheel.folder(backend, settings)
-    if any(folder.glob("*.whl")):
+    if (found := _wheel_in(folder)).exists():
         print(f"llama.cpp is already compiled for this machine and backend, in {folder}")
-        return folder
+        return found
     # pip's own cache does not tell backends apart.
     build = [*PIP, "wheel", "--verbose", "--no-deps", "--no-cache-dir"]
     build += ["--no-binary", "llama-cpp-python", platforms.LLAMA_PIN, "--wheel-dir"]
     title = "Compiling llama.cpp, which takes minutes"
-    if dry_run:
+    if steps.dry_run:
         steps.run(title, [*build, folder], settings)
-        return folder
+        return _wheel_in(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:  # only a whole wheel may be found
         steps.run(title, [*build, draft], settings)
-        for built in Path(draft).glob("*.whl"):
-            built.replace(folder / built.name)
-    return folder
+        built = _wheel_in(Path(draft))
+        return built.replace(folder / built.name)
+
+
+def _wheel_in(folder: Path) -> Path:
+    """In a dry run, only a pattern for it."""
+    return next(folder.glob("*.whl"), folder / "*.whl")

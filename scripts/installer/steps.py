@@ -21,19 +21,26 @@ class StepFailed(Exception):
 
 class Steps:
     def __init__(self, dry_run: bool) -> None:
-        self._dry_run = dry_run
+        self.dry_run = dry_run
 
     def run(
-        self, title: str, command: Sequence[str | Path], settings: Mapping[str, str] | None = None
+        self,
+        title: str,
+        command: Sequence[str | Path],
+        settings: Mapping[str, str] | None = None,
+        quiet: bool = False,
     ) -> None:
         settings = settings or {}
-        if self._dry_run:
-            print("+", shlex.join([*(f"{k}={v}" for k, v in settings.items()), *map(str, command)]))
+        if self.dry_run:
+            words = [
+                *(f"{k}={shlex.quote(v)}" for k, v in settings.items()),
+                shlex.join(map(str, command)),
+            ]
+            print(f"+ {' '.join(words)}\n", end="")  # one write, as two steps may run at once
             return
-        print(title, flush=True)
         # SOURCE_DATE_EPOCH would turn off AVX2 and all tuning for this processor.
         inherited = {k: v for k, v in os.environ.items() if k != "SOURCE_DATE_EPOCH"}
-        progress, output = _Progress(), []
+        progress, output = None if quiet else _Progress(title), []
         with subprocess.Popen(
             command,
             env={**inherited, **settings},
@@ -44,8 +51,10 @@ class Steps:
         ) as process:
             for line in process.stdout or ():
                 output.append(line)
-                progress.note(line)
-        progress.end()
+                if progress:
+                    progress.note(line)
+        if progress:
+            progress.end("failed" if process.returncode else "done")
         if process.returncode:
             raise StepFailed(_failure(title, output))
 
@@ -59,13 +68,14 @@ def _failure(title: str, output: list[str]) -> str:
     marked = (n for n, line in enumerate(output) if re.search(r"(?i)\berror\b[: ]", line[:300]))
     start = next(marked, max(0, len(output) - _SHOWN_LINES))
     shown = "".join(line[:300].rstrip() + "\n" for line in output[start : start + _SHOWN_LINES])
-    return f"{title} failed:\n{shown}The whole output is in {log.name}"
+    return f"this step failed: {title}\n{shown}The whole output is in {log.name}"
 
 
 class _Progress:
     """Rewrites one line on a terminal, and adds one every half minute to a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, title: str) -> None:
+        print(title, flush=True)
         self._started = self._shown = time.monotonic()
         self._rewrites = sys.stdout.isatty()
 
@@ -77,8 +87,8 @@ class _Progress:
         if found and (self._rewrites or time.monotonic() - self._shown > 30):
             self._show(status, "\r" if self._rewrites else "\n")
 
-    def end(self) -> None:
-        self._show("done", "\n")
+    def end(self, status: str) -> None:
+        self._show(status, "\n")
 
     def _show(self, status: str, end: str) -> None:
         self._shown = time.monotonic()

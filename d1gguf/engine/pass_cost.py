@@ -1,0 +1,57 @@
+"""What one more pass costs on a GPU, in tokens: measured by `d1gguf bench`, and kept for later."""
+
+import statistics
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..files.record import key_of
+from ..files.stored import write_whole
+from ..native import library
+from ..native.context import Context
+from ..native.model import Model
+from ..plan.steps import MAX_PASS_TOKENS, Evaluate, SequenceSlice
+
+LEAST, MOST = 8, MAX_PASS_TOKENS
+_SIZES = 32, 96, 256, MAX_PASS_TOKENS
+_ROUNDS = 5
+
+
+def measure(model: Model) -> int:
+    """A line through the times of passes of several sizes: its height at 0, over its slope."""
+    context = Context(model, MAX_PASS_TOKENS)
+    try:
+        # A device compiles what each shape needs at its first use, so the first round is dropped.
+        _, *rounds = ([_seconds(context, size) for size in _SIZES] for _ in range(1 + _ROUNDS))
+    finally:
+        context.close()
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    each_token, each_pass = statistics.linear_regression(_SIZES, medians)
+    return MOST if each_token <= 0 else max(LEAST, min(MOST, round(each_pass / each_token)))
+
+
+def _seconds(context: Context, size: int) -> float:
+    step = Evaluate((SequenceSlice(0, 0, tuple(range(size)), outputs={size - 1: ()}),))
+    started = time.perf_counter()
+    context.evaluate(step, {}.__getitem__, 1)
+    seconds = time.perf_counter() - started
+    context.drop(0)
+    return seconds
+
+
+def stored(device: str, model: Path) -> int | None:
+    with suppress(OSError, ValueError):
+        return max(LEAST, min(MOST, int(_path(device, model).read_text())))
+    return None
+
+
+def store(device: str, model: Path, tokens: int) -> None:
+    (path := _path(device, model)).parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, str(tokens))
+
+
+def _path(device: str, model: Path) -> Path:
+    from platformdirs import user_cache_path
+
+    name = key_of(device, library.VERSION, model.stat().st_size)  # a fine-tune costs the same
+    return user_cache_path("d1gguf", appauthor=False) / "pass-costs" / name
