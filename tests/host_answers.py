@@ -8,7 +8,8 @@ from d1gguf import D1
 
 from .helpers import QUESTIONS, REFUND, noise, text
 
-CASES = [(REFUND, QUESTIONS), (text(600), QUESTIONS), ("ok", QUESTIONS, [noise((200, 120))])]
+STATES = REFUND, text(600), "The card is late and the app charged me."
+CASES = [*((state, QUESTIONS) for state in STATES), ("ok", QUESTIONS, [noise((200, 120))])]
 
 
 def answers(folder):

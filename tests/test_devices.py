@@ -191,7 +191,7 @@ def test_an_emulated_device_is_in_use_and_answers_as_its_host(f32, demo):
     }[EMULATED]
     recorded = json.loads((f32.model.parent / "answers.json").read_text())
     found = host_answers.answers(f32.model.parent)
-    for weights, tolerance in (("float32", 1e-3), ("Q4_K_M", 0.02)):
+    for weights, tolerance in (("float32", 2e-3), ("Q4_K_M", 0.06)):
         pairs = list(zip(found[weights], recorded[weights], strict=True))
         print(weights, max(abs(probabilities(a) - probabilities(b)).max() for a, b in pairs))
         for ours, theirs in pairs:

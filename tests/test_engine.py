@@ -92,10 +92,10 @@ def test_control_tokens_in_user_text_stay_text(demo, images):
 
 @pytest.mark.emulated
 def test_the_cache_serves_new_questions_growth_and_a_shared_opening(f32, alone):
-    messages = [{"role": "user", "content": text(40, seed)} for seed in range(5)]
+    messages = [{"role": "user", "content": text(80, seed)} for seed in range(5)]
     pairs = [
-        (text(200, 1), text(200, 1)),
-        (text(200, 2), text(200, 2) + "\nAnd more."),
+        (text(400, 1), text(400, 1)),
+        (text(400, 2), text(400, 2) + "\nAnd more."),
         (messages[:4], messages),
     ]
     with f32.load() as model:
@@ -104,8 +104,8 @@ def test_the_cache_serves_new_questions_growth_and_a_shared_opening(f32, alone):
             assert reused(model, first, {"q": Q}) < 10
             assert reused(model, second, QUESTIONS) > length - 16
             assert_same(model.system_one(second, QUESTIONS), alone(second, QUESTIONS))
-        tickets = [text(200, 3) + text(50, seed) for seed in (4, 5, 6)]
-        assert [reused(model, ticket, {"q": Q}) > 190 for ticket in tickets] == [False, False, True]
+        tickets = [text(400, 3) + text(70, seed) for seed in (4, 5, 6)]
+        assert [reused(model, ticket, {"q": Q}) > 390 for ticket in tickets] == [False, False, True]
         assert_same(model.system_one(tickets[0], QUESTIONS), alone(tickets[0], QUESTIONS))
 
 

@@ -5,6 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from ..files.record import key_of
 from ..files.stored import write_whole
 from ..native import library
@@ -33,7 +35,7 @@ def measure(model: Model) -> int:
 def _seconds(context: Context, size: int) -> float:
     step = Evaluate((SequenceSlice(0, 0, tuple(range(size)), outputs={size - 1: ()}),))
     started = time.perf_counter()
-    context.evaluate(step, {}.__getitem__, 1)
+    context.evaluate(step, lambda _: np.empty(0, np.float32), 1)
     seconds = time.perf_counter() - started
     context.drop(0)
     return seconds

@@ -27,7 +27,8 @@ def context_bytes(model: Model, cells: int) -> int:
     """About what a context allocates: keys and values, states, logits and working buffers."""
     shape = model.shape
     sequences = MAX_SEQUENCES * shape.sequence_bytes + MAX_OUTPUTS * 8 * model.vocabulary_size
-    working = MAX_PASS_TOKENS * (4 * (3 * shape.feed_forward + 8 * shape.width) + 2 * cells)
+    masks = 5 * cells  # half floats on both host and GPU, and each sequence's list of cells
+    working = MAX_PASS_TOKENS * (4 * (3 * shape.feed_forward + 8 * shape.width) + masks)
     return cells * shape.token_bytes + sequences + working
 
 
