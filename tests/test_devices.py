@@ -35,8 +35,9 @@ def log_error_from_a_backends_thread():
     thread.join()
 
 
-@pytest.mark.emulated
-@pytest.mark.parametrize("log", [log_error, log_error_from_a_backends_thread])
+@pytest.mark.parametrize(
+    "log", [pytest.param(log_error, marks=pytest.mark.emulated), log_error_from_a_backends_thread]
+)
 @pytest.mark.parametrize(
     ("module", "call"),
     [

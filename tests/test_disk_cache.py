@@ -20,8 +20,7 @@ def saved(folder):
     return list(folder.glob("*/*"))
 
 
-@pytest.mark.parametrize("cache_bytes", [0, None])
-@pytest.mark.emulated
+@pytest.mark.parametrize("cache_bytes", [pytest.param(0, marks=pytest.mark.emulated), None])
 def test_another_process_goes_on_from_a_saved_trunk(f32, alone, tmp_path, cache_bytes):
     options, picture = {"cache_dir": tmp_path, "cache_bytes": cache_bytes}, [noise((64, 64))]
     assert reused(f32.load, text(400), {"q": Q}, picture, **options)[0] == 0

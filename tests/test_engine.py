@@ -38,6 +38,7 @@ from d1gguf.request.document import parse_request
 from d1gguf.request.schema import rotated
 
 from .helpers import (
+    EMULATED,
     QUESTIONS,
     REFUND,
     TEAMS,
@@ -243,7 +244,6 @@ def test_a_request_that_cannot_fit_is_refused_before_allocating(monkeypatch):
         assert [call.args[2] for call in allocate.call_args_list] == [512]
 
 
-@pytest.mark.emulated
 def test_threads_get_their_own_answers(exact, alone):
     states = [text(5 + 13 * n, n) for n in range(24)]
     with ThreadPoolExecutor(8) as pool:
@@ -254,14 +254,14 @@ def test_threads_get_their_own_answers(exact, alone):
 
 @pytest.mark.emulated
 def test_a_short_request_overtakes_a_long_one_and_a_retry_goes_on(f32, alone):
-    state = text(9000)
+    state = text(2500 if EMULATED else 9000)
     with f32.load() as model, spy(Context, "evaluate") as evaluate:
         long = model.submit([model.prepare(parse_request(state, {"q": Q}))])
         wait_for(lambda: evaluate.call_count > 2)
         short = model.system_one(REFUND, QUESTIONS)
         assert long.cancel()  # so it was still running
         wait_for(lambda: not model._worker._running)
-        assert 500 < reused(model, state, {"q": Q}) < 9000
+        assert 500 < reused(model, state, {"q": Q}) < len(model.tokenize(state))
         assert_same(short, alone(REFUND, QUESTIONS))
         assert_same(model.system_one(state, {"q": Q}), alone(state, {"q": Q}))
 

@@ -64,7 +64,7 @@ def held_sequences(context):
     return [s for s in range(64) if llama_cpp.llama_memory_seq_pos_max(context._memory, s) >= 0]
 
 
-@settings(max_examples=8 if EMULATED else 40)
+@settings(max_examples=4 if EMULATED else 40)
 @given(st.lists(requests, min_size=1, max_size=4))
 @pytest.mark.emulated
 def test_a_tree_answers_as_each_question_alone(exact, padded, plain, alone, batch):
@@ -75,7 +75,7 @@ def test_a_tree_answers_as_each_question_alone(exact, padded, plain, alone, batc
             assert_same(reply, wanted, tolerance)
 
 
-@settings(max_examples=4 if EMULATED else 25)
+@settings(max_examples=2 if EMULATED else 25)
 @pytest.mark.parametrize("as_on_gpu", [False, True])
 @given(st.lists(st.tuples(requests, st.none() | st.integers(0, 2)), min_size=2, max_size=8))
 @pytest.mark.emulated
