@@ -165,10 +165,12 @@ def test_batch_answers_each_line_of_a_pipe_before_the_next_is_written(tmp_path, 
 
 def test_plain_lines_and_tables_go_to_stdout_as_to_a_file(run, tmp_path):
     (tmp_path / "q.json").write_text(json.dumps(QUESTIONS))
-    (tmp_path / "a.log").write_bytes(b"{late\r\n\r\n007\r\n")
+    (tmp_path / "a.log").write_bytes(b"{late\r\n\r\n007 \r\n")
     (tmp_path / "a.csv").write_text("text\n{late\n007\n")
     flags = ["-m", "demo", "-q", "q.json"]
     run("batch", "a.csv", "--state-column", "text", "-o", "out.jsonl", *flags)
     piped = run("batch", "a.log", "--format", "lines", "-o", "-", *flags)
     assert piped.out == (tmp_path / "out.jsonl").read_text()
+    (tmp_path / "a.jsonl").touch()
+    assert "has no rows" in run("batch", "a.jsonl", "-o", "-", *flags).err
     assert "need a file" in run("batch", "a.csv", "-o", "-", "--resume", *flags).err

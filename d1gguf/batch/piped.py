@@ -4,6 +4,7 @@ from collections import Counter
 from typing import IO
 
 from ..api import D1
+from ..errors import InvalidRequest
 from ..files.output import json_line
 from ..files.rows import Row, RowSource
 from ..files.text import is_pipe
@@ -24,4 +25,6 @@ def run_piped(source: RowSource, output: IO[bytes], settings: Settings) -> Count
             counts.update(tally(row, result, source, settings))
             output.write(json_line(result))
             output.flush()
+    if not (counts or is_pipe(source.path)):
+        raise InvalidRequest(f"{source.path} has no rows")
     return counts

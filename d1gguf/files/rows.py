@@ -162,7 +162,7 @@ class RowSource:
         try:
             with naming(f"line {line_number}"):
                 is_text = self.format == "lines"
-                value = require_utf_8(line).rstrip("\n") if is_text else parse_json(line)
+                value = require_utf_8(line).strip() if is_text else parse_json(line)
                 return self._value_row(number, value, line_number)
         except InvalidRequest as error:
             return Row(number, {}, error, number=line_number, original=line)
