@@ -11,14 +11,14 @@ from typing import Any, Literal, TypeVar, overload
 from pydantic import BaseModel
 
 from . import models
-from .engine import pass_cost
+from .engine import card, pass_cost, stream
 from .engine.cache import Cache
 from .engine.calibration import Calibration
-from .engine.chunks import Entry, full_chunks, ready_chunks
+from .engine.chunks import full_chunks, ready_chunks
 from .engine.disk import DiskCache
 from .engine.executor import Executor, Outcome
 from .engine.fit import Correction, Fit, FittedQuestion
-from .engine.readout import CalibrationHook, RawAnswer, raw_answers, read_answer, softmax
+from .engine.readout import CalibrationHook, RawAnswer, raw_answers, read_answer
 from .engine.runtime import (
     Build,
     Device,
@@ -33,7 +33,7 @@ from .engine.runtime import (
     installed_build,
 )
 from .engine.worker import Worker
-from .errors import InvalidRequest, MemoryShort, ModelError, RequestTooLarge
+from .errors import InvalidRequest, ModelError
 from .native.context import Floats, context_bytes
 from .native.graph.importance import Importance
 from .native.header import check_projector, read_contents, read_shape
@@ -59,11 +59,11 @@ __all__ = [
     "FittedQuestion",
     "Outcome",
     "RawAnswer",
+    "card",
     "find_files",
     "installed_build",
     "quantize_file",
     "read_contents",
-    "softmax",
 ]
 
 T = TypeVar("T")
@@ -140,10 +140,13 @@ class D1:
         is_hook = not isinstance(hook, Calibration | None)  # a temperature needs only logits
         executor = Executor(native, files, cache, planner, is_hook)
         try:
-            return cls(files, executor, runtime, hook, fit, rotations, max_pixels or CAP_PIXELS)
+            loaded = cls(files, executor, runtime, hook, fit, rotations, max_pixels or CAP_PIXELS)
         except ModelError:
             executor.close()
             raise
+        if official := models.official(model):
+            card.check_once(loaded, official.name, runtime)
+        return loaded
 
     def system_one(self, state: Any, questions: Questions, images: Any = None) -> Reply:
         """Answer the questions about one state: text, JSON or None, with any pictures."""
@@ -177,7 +180,7 @@ class D1:
         self, requests: Iterable[Sequence[Any]], *, yield_errors: bool = False, live: bool = True
     ) -> Iterator[Reply | InvalidRequest]:
         """Like `system_one_batch`, but lazily, in constant memory, and as requests arrive."""
-        return _numbered(self.stream(requests, _from_tuple, self.reply, live), yield_errors)
+        return stream.numbered(self.stream(requests, _from_tuple, self.reply, live), yield_errors)
 
     def decide(self, state: Any, schema: type[M], images: Any = None) -> Decision[M]:
         """Fill in a pydantic class, by asking about each of its fields."""
@@ -216,7 +219,7 @@ class D1:
         form = Form(schema)
         to_request = partial(parse_request, questions=form.questions)
         results = self.stream(states, to_request, lambda *ran: form.fill(self.reply(*ran)), live)
-        return _numbered(results, yield_errors)
+        return stream.numbered(results, yield_errors)
 
     def stream(
         self,
@@ -230,25 +233,12 @@ class D1:
         One that is invalid gets its error instead. `MemoryShort` is no fault of an item's, so
         it is raised. If the items are `live`, no answer waits for a later item.
         """
-        source = iter(items)
-        entries = ((i, _or_error(lambda i: self.prepare(to_request(i)), i)) for i in source)
+        entries = stream.prepared(
+            source := iter(items), lambda item: self.prepare(to_request(item))
+        )
         may_wait = live and not isinstance(items, Sized)
         for chunk in ready_chunks(entries, source) if may_wait else full_chunks(entries):
-            yield from self._answer_chunk(chunk, read)
-
-    def _answer_chunk(
-        self, chunk: list[Entry[T]], read: Callable[[Job, Outcome], R]
-    ) -> Iterator[tuple[T, R | InvalidRequest]]:
-        try:
-            outcomes = iter(self._outcomes([job for _, job in chunk if isinstance(job, Job)]))
-        except RequestTooLarge as error:  # memory is short: find out for which of them
-            if isinstance(error, MemoryShort) and len(chunk) == 1:
-                raise
-            for entry in chunk:
-                yield from self._answer_chunk([entry], read) if chunk[1:] else [(entry[0], error)]
-            return
-        for item, job in chunk:
-            yield item, _or_error(read, job, next(outcomes)) if isinstance(job, Job) else job
+            yield from stream.answered(chunk, self._outcomes, read)
 
     def prepare(self, request: Request, cancelled: Event | None = None) -> Job:
         """Tokenize a request and decode its pictures, on the caller's thread."""
@@ -357,26 +347,6 @@ class D1:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _or_error(work: Callable[..., R], *arguments: Any) -> R | InvalidRequest:
-    try:
-        return work(*arguments)
-    except MemoryShort:
-        raise
-    except InvalidRequest as error:
-        return error
-
-
-def _numbered(
-    results: Iterator[tuple[Any, R | InvalidRequest]], yield_errors: bool
-) -> Iterator[R | InvalidRequest]:
-    for index, (_, result) in enumerate(results):
-        if isinstance(result, InvalidRequest):
-            result = type(result)(result.reason, ["requests", index, *result.location])
-            if not yield_errors:
-                raise result
-        yield result
 
 
 def _from_tuple(request: Sequence[Any]) -> Request:

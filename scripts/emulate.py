@@ -96,7 +96,10 @@ def main() -> int:
         # The float32 demo, and this processor's answers with it, to compare with.
         for module in ("scripts.demo.export", "tests.host_answers"):
             made = [sys.executable, "-m", module, folder]
-            subprocess.run(made, cwd=ROOT, check=True)
+            if (
+                done := subprocess.run(made, cwd=ROOT, capture_output=True, check=False)
+            ).returncode:
+                sys.exit(done.stderr.decode())
         variables |= {"D1GGUF_EMULATED": sys.argv[1], "D1GGUF_TEST_F32": folder}
         tests = ["-m", "emulated", *(f"tests/test_{name}.py" for name in MODULES), *sys.argv[2:]]
         command = [*python, "-m", "pytest", *tests]

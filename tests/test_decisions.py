@@ -106,13 +106,14 @@ def test_usage_counts_what_the_cache_took_and_gave(create):
     [
         ([user({**FIRST, "image_url": "http://127.0.0.1/a.png"})], ASKED, "input", "no link"),
         ([user({"type": "input_audio"})], ASKED, "input[0].content[0]", "input_audio"),
+        ([user({**FIRST, "image_url": "data:image/png;base64,AAAA"})], ASKED, "input", "be read"),
         ("x", [], "questions", "at least 1"),
         ("x", [{**ASKED[0], "instructions": [FIRST]}], "questions[0].instructions", "`input`"),
         ("x", [ASKED[0], {**ASKED[2], "levels": [{"label": "a"}]}], "questions[1].levels", "2"),
         ("x", [{**ASKED[1], "choices": [{"value": "a"}] * 2}], "questions[0].choices", "twice"),
         (" the" * 33_000, ASKED, None, "32,768"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_errors_are_in_openais_shape(create, given, questions, param, cause):
     with pytest.raises(openai.BadRequestError, match=cause) as refused:

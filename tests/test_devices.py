@@ -1,5 +1,6 @@
 """What differs on a GPU, on Arm and with another llama.cpp."""
 
+import _thread
 import ctypes
 import json
 import logging
@@ -22,17 +23,30 @@ from d1gguf.native.context import Context, context_bytes
 from d1gguf.native.graph.editor import GraphEditor
 
 from . import host_answers
-from .helpers import COMMAND, EMULATED, QUESTIONS, assert_same, noise, probabilities, spy, text
+from .helpers import (
+    COMMAND,
+    EMULATED,
+    QUESTIONS,
+    assert_same,
+    noise,
+    probabilities,
+    spy,
+    text,
+    wait_for,
+)
+
+FAILURE = 4, b"command buffer 0 failed with status 5\n", None
 
 
 def log_error():
     """Through llama.cpp's own callback, as Metal does when a command buffer has failed."""
-    library._log_callback(4, b"command buffer 0 failed with status 5\n", None)
+    library._log_callback(*FAILURE)
 
 
 def log_error_from_a_backends_thread():
-    (thread := threading.Thread(target=log_error)).start()
-    thread.join()
+    """Such a thread has no Python frame."""
+    _thread.start_new_thread(library._log_callback, FAILURE)
+    wait_for(lambda: all(library.LoggedErrors._watching.values()))
 
 
 @pytest.mark.parametrize(
@@ -68,6 +82,7 @@ def test_a_failure_that_is_only_logged_gives_no_answer_and_is_not_cached(
 
 def test_another_threads_own_failure_is_not_ours():
     def fail_elsewhere():
+        log_error()
         with library.LoggedErrors() as theirs:
             log_error()
         seen.append(str(theirs))

@@ -193,17 +193,23 @@ def test_objects_in_a_state_read_as_their_json():
         order: Order
 
     order = Order(placed=date(2026, 1, 2), photo=as_base64(encoded(noise((64, 64)))))
-    scalars = [np.int64(7), np.bool_(True), np.datetime64("2026-01-02T03:04"), pandas.NaT]
+    scalars = [
+        np.int64(7),
+        np.bool_(True),
+        np.datetime64("2026-01-02T03:04"),
+        Line(pandas.NaT, {*"cab"}),
+    ]
     request = parse_request({np.int8(1): Line(np.float32(0.1), order), "more": scalars}, {"q": Q})
     assert len(request.images) == 1 and json.loads(request.state) == {
         "1": {"price": 0.1, "order": {"placed": "2026-01-02", "photo": "[picture 1]"}},
-        "more": [7, True, "2026-01-02T03:04", None],
+        "more": [7, True, "2026-01-02T03:04", {"price": None, "order": ["a", "b", "c"]}],
     }
     looped = Line(None, order)
     looped.price = looped
     for wrong in (
         np.zeros((9, 9)),
-        {1, 2},
+        {date(2020, 1, 1): 1, "2020-01-01": 2},
+        Line,
         Line(noise((9, 9)), order),
         Line(b"\x89PNG", order),
         looped,

@@ -105,10 +105,14 @@ def test_arrays_and_file_objects_agree_with_their_image():
     bgr = rgb[..., ::-1].copy()
     for source in (written, rgb, rgb / 255, rgb.astype(int), rgb * np.uint16(257), bgr[..., ::-1]):
         assert held(source) == load(image)
+    overshot = rgb / 255
+    overshot[0, 0] = 1.1, -0.1, 1.0000001
+    assert held(overshot).rgb == b"\xff\x00\xff" + load(image).rgb[3:]
     assert held(rgb[..., :1]) == load(image.getchannel(0))
     for wrong, cause in [
         (rgb.transpose(2, 0, 1), r"shape \(3, 30, 40\)"),
         (rgb / 128 - 1, "run from"),
+        (rgb / 100, "run from"),
         (io.StringIO("x"), "binary mode"),
     ]:
         with pytest.raises(InvalidRequest, match=cause):

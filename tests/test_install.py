@@ -35,15 +35,8 @@ def card(capability):
 
 
 def dry_run(root, *flags):
-    command = [
-        sys.executable,
-        "-S",
-        ROOT / "scripts/install.py",
-        "--dry-run",
-        "--root",
-        root,
-        *flags,
-    ]
+    places = "--root", root, "--venv", root / "venv"
+    command = [sys.executable, "-S", ROOT / "scripts/install.py", "--dry-run", *places, *flags]
     bare = {"PATH": str(root / "bin"), "XDG_CACHE_HOME": str(root / "cache")}
     return subprocess.run(command, env=bare, capture_output=True, text=True)
 
@@ -74,6 +67,7 @@ def test_the_backend_fits_the_machine(tmp_path, files, flags, expected):
         (COMPILER | card("12.0") | NVCC, [], "sm_120"),
         (COMPILER, ["--backend", "cuda"], "no NVIDIA GPU"),
         (COMPILER, ["--backend", "vulkan"], "Vulkan SDK"),
+        (COMPILER, ["--venv", ROOT / "docs", "--clear"], "holds other files"),
         (COMPILER, ["--extras", "serve"], "no extra 'serve'"),
     ],
 )
@@ -95,18 +89,18 @@ def test_the_jetson_command_still_installs_the_server(tmp_path):
 
 
 def test_a_wheel_is_reused_only_for_its_own_backend_and_only_whole(tmp_path, monkeypatch, capfd):
-    system(tmp_path, {"python": PIP, **NVCC, **card("8.9")})
-    monkeypatch.setattr(installer, "PYTHON", tmp_path / "python")
-    monkeypatch.setattr(installer, "PIP", [tmp_path / "python"])
+    system(tmp_path, {"venv/bin/python": PIP, "venv/pyvenv.cfg": "", **NVCC, **card("8.9")})
     monkeypatch.setattr(wheel, "CACHE", tmp_path / "wheels")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("CALLS", str(calls := tmp_path / "calls"))
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "1")
 
+    places = "--root", str(tmp_path), "--venv", str(tmp_path / "venv")
+
     def install(backend, code=0):
         calls.write_text("")
-        monkeypatch.setattr(sys, "argv", ["", "--backend", backend, "--root", str(tmp_path)])
+        monkeypatch.setattr(sys, "argv", ["", *places, *["--backend", backend] * bool(backend)])
         assert installer.main() == code
         return calls.read_text()
 
@@ -118,3 +112,4 @@ def test_a_wheel_is_reused_only_for_its_own_backend_and_only_whole(tmp_path, mon
     assert "89-real None" in on_cuda and "wheels/cuda-" in on_cuda and "doctor" in on_cuda
     again = install("cpu")
     assert "wheel --verbose" not in again and "wheels/cpu-" in again
+    assert "wheels/cpu-" in install(None)  # as it was chosen, though there is a card

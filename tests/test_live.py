@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import threading
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -17,7 +18,18 @@ from d1gguf import D1, EngineError, InvalidRequest
 from d1gguf.engine.executor import Executor
 from d1gguf.native.context import Context
 
-from .helpers import COMMAND, QUESTIONS, REFUND, Q, assert_same, noise, spy, text, wait_for
+from .helpers import (
+    COMMAND,
+    QUESTIONS,
+    REFUND,
+    Q,
+    assert_same,
+    noise,
+    spy,
+    text,
+    wait_for,
+    write_lines,
+)
 
 
 class Refund(BaseModel):
@@ -94,6 +106,11 @@ def test_a_source_that_is_bound_to_its_thread_still_works(demo):
             yield state
 
     assert len(list(demo.decide_iter((state for state in rows()), Refund))) == 3
+    held = SimpleNamespace(database=sqlite3.connect(":memory:"))
+    with pytest.raises(InvalidRequest, match="live=False"):
+        list(
+            demo.decide_iter((held.database.execute("values (1)").fetchone() for _ in "ab"), Refund)
+        )
     names = (threading.current_thread().name for _ in range(3))
     results = demo.stream(names, lambda _: demo.ask(None), demo.reply, live=False)
     assert {name for name, _ in results} == {threading.current_thread().name}
@@ -165,12 +182,17 @@ def test_batch_answers_each_line_of_a_pipe_before_the_next_is_written(tmp_path, 
 
 def test_plain_lines_and_tables_go_to_stdout_as_to_a_file(run, tmp_path):
     (tmp_path / "q.json").write_text(json.dumps(QUESTIONS))
-    (tmp_path / "a.log").write_bytes(b"{late\r\n\r\n007 \r\n")
+    (tmp_path / "a.log").write_bytes(b"{late\r\n007 \r\n\r\n")
     (tmp_path / "a.csv").write_text("text\n{late\n007\n")
     flags = ["-m", "demo", "-q", "q.json"]
     run("batch", "a.csv", "--state-column", "text", "-o", "out.jsonl", *flags)
     piped = run("batch", "a.log", "--format", "lines", "-o", "-", *flags)
     assert piped.out == (tmp_path / "out.jsonl").read_text()
+    write_lines(tmp_path / "own.jsonl", [{"state": "a", "questions": QUESTIONS}])
+    assert (
+        "'taem'"
+        in run("batch", "own.jsonl", "-o", "-", "-m", "demo", "--min-probability", "taem=1").err
+    )
     (tmp_path / "a.jsonl").touch()
     assert "has no rows" in run("batch", "a.jsonl", "-o", "-", *flags).err
     assert "need a file" in run("batch", "a.csv", "-o", "-", "--resume", *flags).err

@@ -10,14 +10,15 @@ import pytest
 
 from d1gguf import models
 from d1gguf.api import installed_build
-from d1gguf.diagnostics import card, doctor
+from d1gguf.diagnostics import doctor
+from d1gguf.engine import card
 from d1gguf.machine import hardware, platforms
 from d1gguf.native import library
 from d1gguf.native.context import Context
 from d1gguf.request.document import parse_request
 from d1gguf.request.reply import distribution
 
-from .helpers import ROOT, system
+from .helpers import ROOT, spy, system
 
 
 @pytest.mark.parametrize(
@@ -179,3 +180,8 @@ def test_the_doctor_names_the_step_that_differs_from_the_record(
     monkeypatch.setattr(models, "official_name", lambda _: file)
     result = run("doctor", "-m", "demo", "--device", "cpu")
     assert said in result.out and result.code == (change is not list)
+    monkeypatch.setattr(hardware, "cache_folder", lambda name: tmp_path / name)
+    with spy(card, "compare") as compare:
+        for _ in range(2):
+            card.check_once(demo, file, demo.runtime)
+    assert compare.call_count == (1 if change is list else 2)

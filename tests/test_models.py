@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from d1gguf import D1, InvalidRequest, ModelError, models
-from d1gguf.diagnostics import card
 
 from .helpers import ROOT, altered
 
@@ -88,12 +87,12 @@ def failed_checks(hub):
 def test_first_use_downloads_and_later_use_is_offline(hub, tmp_path):
     first = hub.run(*ASK)
     assert first.returncode == 0 and "USD 10 million" in first.stderr
-    assert f"failed {card.CHECK}: the prompt's token ids differ" in first.stderr
+    assert "does not answer as recorded: the prompt's token ids differ" in first.stderr
     hub.paths.clear()
     assert json.loads(hub.run(*ASK).stdout) == json.loads(first.stdout)
     model, _ = map(Path, hub.run("pull").stdout.splitlines())
     assert model == tmp_path / f"hub/hub/models--org--repo/snapshots/{REVISION}/d1-3B-Q4_K_M.gguf"
-    assert failed_checks(hub) == [card.CHECK] and hub.paths == []
+    assert failed_checks(hub) == ["recorded d1-3B outputs"] and hub.paths == []
     model.resolve().chmod(0o644)
     model.write_bytes(model.read_bytes()[::-1])
     assert "is damaged" in hub.run("doctor").stdout
@@ -194,7 +193,7 @@ def test_neither_doctor_nor_a_text_question_downloads_a_projector(hub):
     projector.resolve().unlink()
     projector.unlink(missing_ok=True)
     hub.paths.clear()
-    assert failed_checks(hub) == [card.CHECK]
+    assert failed_checks(hub) == ["recorded d1-3B outputs"]
     assert hub.run(*ASK).returncode == 0 and hub.paths == []
     assert hub.run(*ASK, "--image", ROOT / "docs/examples/shape.png").returncode == 0
     assert projector.is_file()

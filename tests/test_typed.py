@@ -1,4 +1,5 @@
 import itertools
+from collections.abc import Sequence
 from enum import Enum, IntEnum
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, Field, create_model
+from typing_extensions import TypeAliasType
 
 from d1gguf import Decision, InvalidRequest, Levels, Noul, Options, Reply, Score
 from d1gguf.request.reply import make_answer
@@ -76,7 +78,7 @@ class Case(BaseModel):
     level: Annotated[int, Levels("low", "high")] | None
     urgency: Annotated[Urgency, Options(high="Now")]
     parcel: Parcel
-    gift: Parcel | None = Field(description="Is there a gift?")
+    gift: Parcel | None = Field(description="A gift?")
     earlier: "Case | None" = None
     tags: list[str] = ["new"]
 
@@ -88,7 +90,8 @@ def test_lists_optionals_descriptions_and_nested_classes_are_asked():
     assert asked["mood"].criteria == {"up": "Glad", "down": None}
     assert list(asked["paid"].criteria) == ["yes", "no", "none_of_these"]
     assert asked["urgency"] == Score("Urgency?", ["low", "medium", "Now"])
-    assert (asked["parcel.late"], asked["gift"]) == (Noul("Parcel late?"), Noul("Is there a gift?"))
+    assert (asked["parcel.late"], asked["gift"]) == (Noul("About: Parcel\nLate?"), Noul("A gift?"))
+    assert asked["gift.late"] == Noul("About: A gift?\nLate?")
     assert len(asked) == 10
 
 
@@ -112,6 +115,32 @@ def test_their_answers_become_values(first):
         chosen |= dict.fromkeys(["team", "paid", "level", "gift"])
     assert decision.value == Case(**chosen, parcel=Parcel(late=first))
     assert decision.probabilities["teams"] == dict.fromkeys(Team, first)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (TypeAliasType("Alias", Literal["billing", "zq"]), "billing"),
+        (Annotated[Team, Field(description="Which team?")] | None, Team.BILLING),
+        (Sequence[Team], [*Team]),
+        (tuple[Team, ...], (*Team,)),
+        (set[Team], {*Team}),
+    ],
+)
+def test_a_field_with_a_default_is_still_asked_however_its_type_is_spelled(kind, value):
+    form = Form(create_model("Strict", __config__={"strict": True}, which_team=(kind, None)))
+    assert all(q.instructions.startswith("Which team?") for q in form.questions.values())
+    shares = {
+        k: [float(o == "billing") for o in q.criteria or ["billing", ""]]
+        for k, q in form.questions.items()
+    }
+    answers = {k: make_answer(q, shares[k]) for k, q in form.questions.items()}
+    assert form.fill({"answers": answers, "usage": {}}).value.which_team == value
+
+
+def test_a_marked_field_is_never_passed_over():
+    with pytest.raises(InvalidRequest, match="level: d1 cannot write"):
+        Form(create_model("Bad", ok=(bool, ...), level=(Annotated[float, Levels("a", "b")], 0)))
 
 
 def test_a_description_for_no_option_is_refused():

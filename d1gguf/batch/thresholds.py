@@ -20,8 +20,12 @@ class Thresholds:
     def as_json(self) -> Any:
         return self._least[""] if self._least.keys() == {""} else self._least
 
+    @property
+    def names(self) -> set[str]:
+        return self._least.keys() - {""}
+
     def check_names(self, known: Collection[str]) -> None:
-        if unknown := self._least.keys() - {"", *known}:
+        if unknown := self.names.difference(known):
             raise InvalidRequest(f"--min-probability names {min(unknown)!r}, which is not asked")
 
     def to_review(self, result: Mapping[str, Any], questions: Mapping[str, Question]) -> list[str]:

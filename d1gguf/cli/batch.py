@@ -1,3 +1,4 @@
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -123,4 +124,8 @@ def _to_stdout(source: Path, inputs: InputOptions, settings: "Settings") -> Mapp
     from ..files.opening import open_rows
 
     with open_rows(source, **inputs.keywords(), read_once=True) as rows:
-        return run_piped(rows, sys.stdout.buffer, settings)
+        try:
+            return run_piped(rows, sys.stdout.buffer, settings)
+        except BrokenPipeError:  # as after `| head`: end quietly, with the shell's code for that
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise Exit(141) from None

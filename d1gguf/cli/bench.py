@@ -27,10 +27,10 @@ def bench(
 
     if unknown := set(workload or []) - set(SHAPES):
         raise InvalidRequest(f"no workload {min(unknown)!r}; there are: {', '.join(SHAPES)}")
-    planned = {}
+    pass_cost = None
     if options.device.value != "cpu" and installed_build().gpus:
         with options.load() as model:  # the next load plans with what this one measures
-            planned = {"pass_cost": model.measure_pass_cost()} if model.runtime.on_gpu else {}
+            pass_cost = model.measure_pass_cost() if model.runtime.on_gpu else None
     with options.load() as model:
         names = workload or [
             name for name in SHAPES if name != "image" or model.files.has_projector
@@ -38,7 +38,12 @@ def bench(
         results = [time_workload(model, n, repeats, seconds) for n in track(names, "workloads")]
     if as_json:
         print_json(
-            {"model": model.files.name, **asdict(model.runtime), **planned, "results": results}
+            {
+                "model": model.files.name,
+                **asdict(model.runtime),
+                "pass_cost": pass_cost,
+                "results": results,
+            }
         )
         return
     header = ["workload", "calls", "p50 ms", "p95 ms", "p99 ms", "decisions/s", "resident MB"]
@@ -53,5 +58,5 @@ def bench(
         for result in results
     ]
     show([f"{model.files.name} on {model.runtime}\n", Table(header, rows)])
-    for tokens in planned.values():
-        show([f"\nA pass costs as much as {tokens} tokens here; every later run plans with that."])
+    if pass_cost:
+        show([f"\nA pass costs as much as {pass_cost} tokens here; later runs plan with that."])

@@ -7,8 +7,7 @@ from .options import ANSWER_OPTIONS, CACHE_OPTIONS, AsJson, ModelOptions, print_
 @with_options(*CACHE_OPTIONS, *ANSWER_OPTIONS)
 def doctor(options: ModelOptions, as_json: AsJson = False) -> None:
     """Check the build, the memory, the files and the answers. Exits with 1 if a check fails."""
-    from ..diagnostics.doctor import examine
-    from ..diagnostics.finding import Finding
+    from ..diagnostics.doctor import Finding, examine
 
     report = examine(
         options.model, options.mmproj, options.device.value, options.threads, options.kernel

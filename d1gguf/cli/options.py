@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from .. import models
-from ..display.notices import say_once
+from ..models import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from ..api import D1
@@ -52,7 +51,7 @@ class Device(str, Enum):
 class ModelOptions:
     model: Annotated[
         str, Option("--model", "-m", metavar="NAME|PATH", envvar="D1GGUF_MODEL", help=MODEL_HELP)
-    ] = models.DEFAULT_MODEL
+    ] = DEFAULT_MODEL
     mmproj: Annotated[
         str | None,
         Option(metavar="NAME|PATH", help="The projector, for pictures: BF16, F16, Q8_0 or a file."),
@@ -93,16 +92,9 @@ class ModelOptions:
         return settings
 
     def load(self) -> "D1":
-        """An official file that has just been downloaded checks itself."""
         from ..api import D1
 
-        first_use = (file := models.official(self.model)) and not models.cached_path(file)
-        model = D1.load(**self.arguments())
-        if file and first_use:
-            from ..diagnostics import card
-
-            say_once(str(card.compare(model, file.name)))
-        return model
+        return D1.load(**self.arguments())
 
 
 def with_options(*omitted: str) -> Callable[[Command], Command]:

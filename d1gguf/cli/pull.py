@@ -11,5 +11,4 @@ def pull(options: ModelOptions) -> None:
     files = find_files(options.model, options.mmproj, options.device.value)
     if models.official(options.model):
         say_once(models.LICENCE_NOTICE)
-        say_once("`d1gguf doctor` compares its answers here with those that others recorded.")
     print(*filter(None, [files.model, files.projector()]), sep="\n")

@@ -2,18 +2,16 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from .. import __version__, models
-from ..api import D1, Build, Device, installed_build
+from ..api import D1, Build, Device, card, installed_build
 from ..errors import D1Error
 from ..machine import hardware, platforms
 from ..request.reply import Reply, distribution
 from ..request.schema import MAX_PATH_TOKENS
-from . import card
-from .finding import Finding
 
 # Quantized kernels round activations, so another batch shape or device moves answers a little.
 QUANTIZED_TOLERANCE, FLOAT32_TOLERANCE = 0.1, 2e-3
@@ -24,6 +22,16 @@ _KNOWN = {
     "The app crashes when I open settings.": {"refund": "no", "team": "technical"},
     "The card is late and the app charged me.": {},  # only a doubtful answer shows a small error
 }
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "info", "failed"]
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.status:<7}{self.check}: {self.detail}"
 
 
 def examine(
@@ -116,10 +124,7 @@ def _model_checks(load: Callable[..., D1]) -> Iterator[Finding]:
         yield _compared("tree against separate prompts", gap, tolerance)
         official = models.official_name(model.files.model)
         yield _known_answers(model.files.is_demo or bool(official), together)
-        if official:
-            yield card.compare(model, official)
-        else:
-            yield Finding(card.CHECK, "info", "not checked: not an official file")
+        yield _recorded_outputs(model, official)
     runtime = model.runtime
     for check, applies, settings in (
         ("GPU against CPU", runtime.on_gpu, {"device": "cpu"}),
@@ -155,6 +160,13 @@ def _largest_gap(part: Reply, whole: Reply) -> float:
 def _compared(check: str, gap: float, tolerance: float) -> Finding:
     detail = f"largest difference in probability {gap:.2g} (limit {tolerance})"
     return Finding(check, "ok" if gap <= tolerance else "failed", detail)
+
+
+def _recorded_outputs(model: D1, official: str | None) -> Finding:
+    if not official:
+        return Finding("recorded d1-3B outputs", "info", "not checked: not an official file")
+    agrees, detail = card.compare(model, official)
+    return Finding("recorded d1-3B outputs", "ok" if agrees else "failed", detail)
 
 
 def _known_answers(is_known: bool, replies: list[Reply]) -> Finding:

@@ -80,6 +80,9 @@ class _ReadAhead(Generic[T]):
                 yield chunk
         finally:
             self._end()
+        if isinstance(self._error, sqlite3.ProgrammingError) and "thread" in str(self._error):
+            reason = "this source must stay on its own thread, so pass live=False"
+            raise InvalidRequest(reason) from self._error
         if self._error:
             raise self._error
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..files.record import key_of
 from ..files.stored import write_whole
+from ..machine import hardware
 from ..native import library
 from ..native.context import Context
 from ..native.model import Model
@@ -53,7 +54,5 @@ def store(device: str, model: Path, tokens: int) -> None:
 
 
 def _path(device: str, model: Path) -> Path:
-    from platformdirs import user_cache_path
-
     name = key_of(device, library.VERSION, model.stat().st_size)  # a fine-tune costs the same
-    return user_cache_path("d1gguf", appauthor=False) / "pass-costs" / name
+    return hardware.cache_folder("pass-costs") / name

@@ -159,9 +159,10 @@ class RowSource:
             )
 
     def _line_row(self, number: int, line_number: int, line: str) -> Row:
+        if is_text := self.format == "lines":  # it can hold no id, so blank lines count
+            number = line_number
         try:
             with naming(f"line {line_number}"):
-                is_text = self.format == "lines"
                 value = require_utf_8(line).strip() if is_text else parse_json(line)
                 return self._value_row(number, value, line_number)
         except InvalidRequest as error:

@@ -64,9 +64,9 @@ def load_kernels(target: Target) -> "Kernels":
 def object_code(target: Target) -> bytes:
     if code := read_object(INSTALLED / (name := object_name(target))):
         return code
-    from platformdirs import user_cache_path
+    from ..machine.hardware import cache_folder  # it needs packages that a build does not have
 
-    folder = user_cache_path("d1gguf", appauthor=False) / "kernels"
+    folder = cache_folder("kernels")
     return read_object(folder / name) or build_object(target, folder)
 
 

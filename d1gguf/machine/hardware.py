@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use."""
+"""The cores, memory and cache folder that this process may really use."""
 
 import math
 import os
@@ -26,6 +26,13 @@ def usable_cores(root: Path = ROOT) -> int:
             # Rounded down: a throttled thread stalls all the others at every barrier.
             limits.append(max(1, math.floor(int(quota[0]) / int(quota[1]))))
     return min(limits)
+
+
+def cache_folder(name: str) -> Path:
+    """For what is learnt about this machine, and can be learnt again."""
+    from platformdirs import user_cache_path
+
+    return user_cache_path("d1gguf", appauthor=False) / name
 
 
 def has_avx2() -> bool:

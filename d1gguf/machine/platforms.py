@@ -3,6 +3,7 @@
 Standard library only: the installer imports this file before anything is installed.
 """
 
+import os
 import platform
 import shlex
 import shutil
@@ -62,7 +63,8 @@ def detect(root: Path = Path("/")) -> Platform:
     board = root / "proc/device-tree/compatible"
     compatible = board.read_text() if board.exists() else ""
     # JetPack and NVIDIA's own packages leave the compiler off the PATH.
-    nvcc = shutil.which(root / "usr/local/cuda/bin/nvcc") or shutil.which("nvcc")
+    places = os.environ.get("CUDACXX", ""), str(root / "usr/local/cuda/bin/nvcc"), "nvcc"
+    nvcc = next(filter(None, map(shutil.which, places)), None)
     compiler = Path(nvcc) if nvcc else None
     for chip, (name, architecture) in _JETSONS.items():
         if f"nvidia,{chip}" in compatible:

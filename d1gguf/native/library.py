@@ -1,6 +1,7 @@
 """The loaded llama.cpp build: its log, its devices and the ggml functions we bind ourselves."""
 
 import ctypes
+import inspect
 import logging
 import re
 import threading
@@ -45,16 +46,17 @@ class LoggedErrors:
         return "; ".join(self._lines[-4:]) or "llama.cpp gave no reason"
 
     @classmethod
-    def note(cls, line: str) -> None:
-        """A backend's own thread may be working for anyone, so its errors go to all."""
-        own = cls._watching.get(threading.get_ident())
-        for lines in list(cls._watching.values()) if own is None else [own]:
-            lines.append(line)
+    def note(cls, line: str, for_anyone: bool) -> None:
+        for thread, lines in list(cls._watching.items()):
+            if for_anyone or thread == threading.get_ident():
+                lines.append(line)
 
 
 def _record(level: int, text: bytes, _: object) -> None:
     if level == _LOG_ERROR:
-        LoggedErrors.note(text.decode(errors="replace").strip())
+        # With no Python caller this is a backend's own thread, which may work for any of ours.
+        in_backend = not getattr(inspect.currentframe(), "f_back", None)
+        LoggedErrors.note(text.decode(errors="replace").strip(), in_backend)
     if _log.isEnabledFor(logging.DEBUG):
         _log.debug("%s", text.decode(errors="replace").rstrip())
 

@@ -68,12 +68,14 @@ def decode_picture(text: Any, where: Location) -> bytes:
     return picture
 
 
-def refuse_media(fields: Mapping[Any, Any], where: Location) -> None:
+def refuse_media(
+    fields: Mapping[Any, Any], where: Location, home: str = "a list named `images`"
+) -> None:
     """For fields that have no place for a picture: one there would never be seen."""
     for name, value in fields.items():
         named = names_media(str(name)) and value not in (None, "", [], {}, False)
         if named or any(is_media(t) or _MEDIA_IN_PROSE.search(t) for t in texts_in(value)):
-            reason = "d1 reads text and pictures only, and pictures go in a list named `images`"
+            reason = f"d1 reads text and pictures only, and pictures go in {home}"
             raise InvalidRequest(reason, [*where, name])
 
 

@@ -72,7 +72,7 @@ def read_request(
         raise InvalidRequest("expected an object with `state` and `questions`")
     fields = fold_keys(document)
     refuse_media({name: value for name, value in fields.items() if name not in FIELDS}, [])
-    if not any(map(fields.get, PICTURE_FIELDS)):
+    if not (fields.get("assets") or _listed(fields.get("images")) or _listed(fields.get("files"))):
         if "state" not in fields:
             raise InvalidRequest("is missing; write null if there is none", ["state"])
         _refuse_named_pictures(fields)

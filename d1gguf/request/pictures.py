@@ -28,6 +28,7 @@ MAX_STREAM_BYTES = 512 << 20
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 _ROW_BITS = 16
+_OVERSHOOT, _DARKEST = 0.2, 0.04  # as shares of white
 _PEAK_BYTES = 12  # a pixel, with the copies that turning and flattening make
 
 
@@ -82,7 +83,8 @@ def _from_array(array: Any, where: Location) -> "Image.Image":
         raise InvalidRequest(f"{reason}, not one of shape {array.shape}", where)
     try:
         if array.dtype != np.uint8:
-            array = (array.astype(np.float32) * (255 / _white(array))).round().astype(np.uint8)
+            scaled = array.astype(np.float32) * (255 / _white(array))
+            array = scaled.round().clip(0, 255).astype(np.uint8)
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"the array cannot be read as a picture: {error}", where) from None
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
@@ -165,11 +167,13 @@ def _flatten(image: "Image.Image", cap: int) -> Picture:
 
 def _white(values: Any) -> int:
     """Pillow would clip wide values to 0 to 255, which leaves black, white or two grey levels."""
-    low, high = values.min(), values.max()
+    low, high = float(values.min()), float(values.max())
     whites = {"f": (1, 255, 65_535), "b": (1,)}.get(values.dtype.kind, (255, 65_535))
     if (values.dtype.kind, values.itemsize) == ("u", 2):
         whites = (65_535,)
-    white = next((white for white in whites if low >= 0 and high <= white), None)
+    # Resampling overshoots a little. Just past one scale, the next would make it all black.
+    fitting = (w for w in whites if low >= -_OVERSHOOT * w and high <= w + _OVERSHOOT * w)
+    white = next((w for w in fitting if w == whites[0] or high >= _DARKEST * w), None)
     if white is None:
         raise ValueError(f"its values run from {low:g} to {high:g}; scale it to 8 or 16 bits")
     return white

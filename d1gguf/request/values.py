@@ -56,6 +56,8 @@ def _as_text(scalar: Any, where: Location) -> str:
         return str(scalar)
     except ValueError:
         raise InvalidRequest("a number has too many digits to be written out", where) from None
+    except RecursionError:
+        raise InvalidRequest(f"nested more than {MAX_DEPTH} levels deep", where) from None
 
 
 def unique_keys(pairs: Iterable[tuple[Any, T]]) -> dict[Any, T]:

@@ -25,7 +25,9 @@ def parse(document: Any, parts: dict[str, bytes]) -> tuple[Request, Render]:
     if parts or not isinstance(document, dict):
         raise InvalidRequest("expected a JSON object with `input` and `questions`")
     check_content(document, (), MAX_DOCUMENT_CHARACTERS)
-    refuse_media({k: v for k, v in document.items() if k not in ("input", "questions")}, ())
+    refuse_media(
+        {k: v for k, v in document.items() if k not in ("input", "questions")}, (), "`input`"
+    )
     try:
         body = validated(_BODY, document)
         check_count(len(body.questions))
@@ -38,13 +40,18 @@ def parse(document: Any, parts: dict[str, bytes]) -> tuple[Request, Render]:
 
 
 def _as_the_client_names_it(location: Sequence[str | int], document: Any) -> list[str | int]:
-    if location[:1] in (("state",), ("images",)):
-        return ["input"]
     named = [int(part) if str(part).isdigit() else part for part in location if part not in _TAGS]
     if "criteria" in named:
         is_score = document["questions"][named[1]]["type"] == "score"
         return [*named[:2], "levels" if is_score else "choices"]
     return named
+
+
+def parameter(location: Sequence[str | int]) -> str:
+    """As OpenAI names a field. The state and its pictures all came from `input`."""
+    if location and location[0] in ("state", "images"):
+        return "input"
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
 
 
 def _state(items: Sequence[schema.Item]) -> tuple[Any, list[str]]:

@@ -64,7 +64,7 @@ class Refusal(Exception):
         return JSONResponse(RefusalBody(detail=cause), status, headers)
 
     def _as_openai(self) -> OpenAiBody:
-        param = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.location)[1:]
+        param = decisions.parameter(self.location)
         kind, code = _OPENAI_NAMES.get(self.kind, (self.kind, None))
         message = f"{param}: {self.message}" if param else self.message
         return {"error": {"message": message, "type": kind, "param": param or None, "code": code}}

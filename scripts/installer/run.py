@@ -1,76 +1,84 @@
 """The installer's flags, and its steps in order."""
 
 import argparse
-import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from d1gguf.machine import platforms
 
 from . import tools, wheel
+from .environment import Environment
 from .steps import StepFailed, Steps
 
 CLONE = Path(__file__).resolve().parents[2]
-VENV = CLONE / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-PIP: list[str | Path] = [PYTHON, "-m", "pip", "--disable-pip-version-check"]
+# Versions stay the same when the backend or the clone changes.
+_REPLACE = "install", "--force-reinstall", "--no-deps"
 
 
 def main() -> int:
     flags = _parse_flags()
+    venv = Environment(flags.venv.absolute())
+    earlier = {} if flags.clear else venv.earlier_choices()
+    named, editable = (
+        flags.backend or earlier.get("backend"),
+        flags.editable or earlier.get("editable"),
+    )
     machine = platforms.detect(flags.root)
-    backend = flags.backend or machine.backend
-    print(f"{machine.name}: installing into {VENV} with the {backend} backend.", flush=True)
-    if problems := list(tools.problems(machine, backend, bool(flags.backend))):
+    backend = named or machine.backend
+    print(f"{machine.name}: installing into {venv.folder} with the {backend} backend.", flush=True)
+    if problems := list(tools.problems(machine, backend, bool(named))):
         print(*(f"error: {problem}" for problem in problems), sep="\n", file=sys.stderr)
         return 2
+    steps = Steps(flags.dry_run)
     try:
-        _install(Steps(flags.dry_run), machine, backend, flags)
+        if flags.clear or not platforms.output_of(venv.python, "-m", "pip", "--version"):
+            clear = ["--clear"] * flags.clear
+            steps.run("Making the environment", [sys.executable, "-m", "venv", *clear, venv.folder])
+        llama_wheel = partial(_llama_wheel, steps, venv, machine, backend)
+        (_install_editable if editable else _install)(steps, venv, llama_wheel, flags.extras)
+        if not flags.dry_run:
+            venv.keep_choices(backend=named, editable=editable)
     except (StepFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    doctor = [
+        "d1gguf",
+        "doctor",
+        "--model",
+        "demo",
+        "--device",
+        "cpu" if backend == "cpu" else "gpu",
+    ]
+    print("+" if flags.dry_run else "Checking it:", *doctor, flush=True)
     # -I, so that it checks what was installed and not the clone.
-    doctor = [str(PYTHON), "-I", "-m", "d1gguf", "doctor", "--model", "demo", "--device"]
-    doctor.append("cpu" if backend == "cpu" else "gpu")
-    print("+" if flags.dry_run else "Checking it:", *doctor[3:], flush=True)
-    return 0 if flags.dry_run else subprocess.run(doctor, check=False).returncode
+    return 0 if flags.dry_run else subprocess.call([str(venv.python), "-I", "-m", *doctor])
 
 
-def _install(
-    steps: Steps, machine: platforms.Platform, backend: str, flags: argparse.Namespace
-) -> None:
-    if flags.clear or not platforms.output_of(PYTHON, "-m", "pip", "--version"):
-        clear = ["--clear"] * flags.clear
-        steps.run("Making the environment", [sys.executable, "-m", "venv", *clear, VENV])
-    extras = f"[{flags.extras}]" if flags.extras else ""
+def _install(steps: Steps, venv: Environment, llama_wheel: Callable[[], Path], extras: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as beside:
         # Our kernels compile on one core, which is idle while llama.cpp is fetched and configured.
-        build = [*PIP, "wheel", "--no-deps", CLONE, "--wheel-dir", scratch]
-        own = (
-            None
-            if flags.editable
-            else beside.submit(steps.run, "Building d1gguf", build, quiet=True)
-        )
-        wheels, package = (
-            [_llama_wheel(steps, machine, backend)],
-            ["--editable", f"{CLONE}{extras}"],
-        )
-        if own:
-            own.result()
-            wheels.append(_wheel_in(Path(scratch)))
-            package = [f"{wheels[-1]}{extras}"]
-        # Their versions stay the same when the backend or the clone changes.
-        steps.run(
-            "Installing what was built",
-            [*PIP, "install", "--force-reinstall", "--no-deps", *wheels],
-        )
-        steps.run("Installing d1gguf's other needs", [*PIP, "install", *package])
+        build = venv.pip("wheel", "--no-deps", CLONE, "--wheel-dir", scratch)
+        building = beside.submit(steps.run, "Building d1gguf", build, quiet=True)
+        llama = llama_wheel()
+        building.result()
+        own = _wheel_in(Path(scratch))
+        steps.run("Installing llama.cpp and d1gguf", venv.pip(*_REPLACE, llama, own))
+        steps.run("Installing what they need", venv.pip("install", f"{own}{extras}"))
+
+
+def _install_editable(
+    steps: Steps, venv: Environment, llama_wheel: Callable[[], Path], extras: str
+) -> None:
+    steps.run("Installing llama.cpp", venv.pip(*_REPLACE, llama_wheel()))
+    steps.run("Installing d1gguf", venv.pip("install", "--editable", f"{CLONE}{extras}"))
 
 
 def _parse_flags() -> argparse.Namespace:
@@ -79,13 +87,25 @@ def _parse_flags() -> argparse.Namespace:
         description="Install d1gguf into .venv, with llama.cpp built for this machine.",
     )
     add = parser.add_argument
-    add("--backend", choices=platforms.BACKENDS, help="default: cuda or metal if found, else cpu")
+    add(
+        "--backend",
+        choices=platforms.BACKENDS,
+        help="default: as before, or cuda or metal if found",
+    )
     add("--extras", type=_extras, default="", help="such as server,tables or all")
-    add("--clear", action="store_true", help="empty .venv first")
+    add("--venv", type=_venv, default=CLONE / ".venv", help="another folder for the environment")
+    add("--clear", action="store_true", help="empty the environment first")
     add("--editable", action="store_true", help="run the code in this clone, for development")
     add("--dry-run", action="store_true", help="check the tools, and print the commands")
     add("--root", type=Path, default=Path("/"), help="read the board's system files from here")
     return parser.parse_args()
+
+
+def _venv(given: str) -> Path:
+    """--clear would empty any folder."""
+    if any((folder := Path(given)).glob("*")) and not (folder / "pyvenv.cfg").exists():
+        raise argparse.ArgumentTypeError(f"{given} holds other files than a virtual environment")
+    return folder
 
 
 def _extras(given: str) -> str:
@@ -95,17 +115,19 @@ def _extras(given: str) -> str:
     known, names = re.findall(r"(?m)^(\w+) =", table), re.findall(r"[^,\s]+", given.lower())
     if unknown := set(names) - set(known):
         raise argparse.ArgumentTypeError(f"no extra {min(unknown)!r}, only: {', '.join(known)}")
-    return ",".join(names)
+    return f"[{','.join(names)}]" if names else ""
 
 
-def _llama_wheel(steps: Steps, machine: platforms.Platform, backend: str) -> Path:
+def _llama_wheel(
+    steps: Steps, venv: Environment, machine: platforms.Platform, backend: str
+) -> Path:
     settings = wheel.environment(machine, backend)
     folder = wheel.folder(backend, settings)
     if (found := _wheel_in(folder)).exists():
         print(f"llama.cpp is already compiled for this machine and backend, in {folder}")
         return found
     # pip's own cache does not tell backends apart.
-    build = [*PIP, "wheel", "--verbose", "--no-deps", "--no-cache-dir"]
+    build = venv.pip("wheel", "--verbose", "--no-deps", "--no-cache-dir")
     build += ["--no-binary", "llama-cpp-python", platforms.LLAMA_PIN, "--wheel-dir"]
     title = "Compiling llama.cpp, which takes minutes"
     if steps.dry_run:
