@@ -158,7 +158,7 @@ class D1:
 
     async def asystem_one(self, state: Any, questions: Questions, images: Any = None) -> Reply:
         """`system_one` for asyncio. Cancelling it stops the work."""
-        return await self.answer_async(partial(parse_request, state, questions, images))
+        return await self.answer_async(parse_request(state, questions, images))
 
     def system_one_batch(self, requests: Iterable[Sequence[Any]]) -> list[Reply]:
         """Answer `(state, questions)` or `(state, questions, images)` tuples together."""
@@ -233,6 +233,8 @@ class D1:
         One that is invalid gets its error instead. `MemoryShort` is no fault of an item's, so
         it is raised. If the items are `live`, no answer waits for a later item.
         """
+        if hasattr(items, "__aiter__"):
+            raise InvalidRequest("in an `async for`, await asystem_one or adecide for each item")
         entries = stream.prepared(
             source := iter(items), lambda item: self.prepare(to_request(item))
         )
@@ -278,13 +280,13 @@ class D1:
             raise
         return future.result()
 
-    async def answer_async(self, to_request: Callable[[], Request]) -> Reply:
-        """Reads and prepares the request off the event loop too, since a picture takes long."""
+    async def answer_async(self, request: Request) -> Reply:
+        """Prepares the request off the event loop too, since a picture takes long."""
         import asyncio
 
         cancelled = Event()
         try:
-            job = await asyncio.to_thread(lambda: self.prepare(to_request(), cancelled))
+            job = await asyncio.to_thread(self.prepare, request, cancelled)
         finally:
             cancelled.set()
         future = self.submit([job])

@@ -168,3 +168,9 @@ def test_a_picture_comes_through_a_pipe(f32, exact, name):
     printed = subprocess.check_output(command, input=encoded(noise((64, 64))))
     assert_same(json.loads(printed), exact.system_one(None, {"A?": Noul("A?")}, noise((64, 64))))
     assert b"it is empty" in subprocess.run(command, input=b"", capture_output=True).stderr
+
+
+@pytest.mark.parametrize(("state", "cause"), [("-", "--state-file -"), ("", "is empty")])
+def test_a_scripts_slip_is_not_answered(run, state, cause):
+    result = run("ask", "-m", "demo", "--state", state, "--noul", "A?", "--expect", "no")
+    assert result.code == 2 and cause in result.err

@@ -180,8 +180,9 @@ def test_a_pack_that_cannot_be_steered_is_an_error(f32, alone):
 
 
 @pytest.mark.parametrize("as_on_gpu", [False, True])
-@pytest.mark.parametrize("loses", ["attention", "convolution"])
-@pytest.mark.emulated
+@pytest.mark.parametrize(
+    "loses", ["attention", pytest.param("convolution", marks=pytest.mark.emulated)]
+)
 def test_these_checks_fail_when_the_fork_is_broken(f32, alone, loses, as_on_gpu):
     fork, copy = Context.fork, llama_cpp.llama_memory_seq_cp
 

@@ -103,7 +103,15 @@ def test_arrays_and_file_objects_agree_with_their_image():
     image.save(written, "PNG")
     rgb = np.asarray(image)
     bgr = rgb[..., ::-1].copy()
-    for source in (written, rgb, rgb / 255, rgb.astype(int), rgb * np.uint16(257), bgr[..., ::-1]):
+    for source in (
+        written,
+        rgb,
+        rgb / 255,
+        rgb.astype(int),
+        rgb.astype(np.uint16),
+        rgb * np.uint16(257),
+        bgr[..., ::-1],
+    ):
         assert held(source) == load(image)
     overshot = rgb / 255
     overshot[0, 0] = 1.1, -0.1, 1.0000001

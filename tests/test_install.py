@@ -46,7 +46,11 @@ def dry_run(root, *flags):
     [
         ({BOARD: ORIN, **NVCC}, [], ["=87-real", "CUDACXX=", "PARALLEL_LEVEL=3", "--device gpu"]),
         ({BOARD: THOR, **NVCC}, [], ["=110-real"]),
-        ({**card("8.9"), **NVCC}, ["--extras", "Server, mcp"], ["=89-real", "[server,mcp]"]),
+        (
+            {**card("8.9"), **NVCC},
+            ["--extras", "Server, mcp", "--extras", "ray"],
+            ["=89-real", "[server,mcp,ray]"],
+        ),
         (card("8.9"), ["--backend", "cpu"], ["CMAKE_ARGS='' ", "--device cpu"]),
         ({"bin/glslc": ""}, ["--backend", "vulkan"], ["-DGGML_VULKAN=ON"]),
         ({}, [], ["CMAKE_ARGS='' ", "lean.cmake"]),

@@ -1,7 +1,9 @@
 """Answers that must not wait: live sources, pipes and asyncio."""
 
 import asyncio
+import io
 import json
+import os
 import queue
 import signal
 import sqlite3
@@ -12,6 +14,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from PIL import Image
 from pydantic import BaseModel
 
 from d1gguf import D1, EngineError, InvalidRequest
@@ -22,8 +25,10 @@ from .helpers import (
     COMMAND,
     QUESTIONS,
     REFUND,
+    ROOT,
     Q,
     assert_same,
+    encoded,
     noise,
     spy,
     text,
@@ -193,6 +198,46 @@ def test_plain_lines_and_tables_go_to_stdout_as_to_a_file(run, tmp_path):
         "'taem'"
         in run("batch", "own.jsonl", "-o", "-", "-m", "demo", "--min-probability", "taem=1").err
     )
+    (tmp_path / "a.log").write_text("{late\n007\n", "utf-16")
+    lines = ["batch", "a.log", "--format", "lines", "-o", "-", *flags]
+    assert (
+        '"answers"' not in run(*lines).out and run(*lines, "--encoding", "utf-16").out == piped.out
+    )
     (tmp_path / "a.jsonl").touch()
     assert "has no rows" in run("batch", "a.jsonl", "-o", "-", *flags).err
     assert "need a file" in run("batch", "a.csv", "-o", "-", "--resume", *flags).err
+
+
+def test_coroutines_may_share_a_lazy_image_or_reuse_an_array(exact):
+    frames, buffer = [noise((64, 64), seed) for seed in range(3)], np.empty((64, 64, 4), np.uint8)
+    file = encoded(noise((1500, 1500)), "JPEG")
+
+    async def together():
+        lazy, tasks = Image.open(io.BytesIO(file)), []
+        for frame in frames:
+            buffer[:] = frame.convert("RGBA")
+            tasks.append(asyncio.ensure_future(exact.asystem_one(None, {"q": Q}, buffer)))
+            await asyncio.sleep(0)
+        return await asyncio.gather(
+            *tasks, *(exact.asystem_one(None, {"q": Q}, lazy) for _ in "abc")
+        )
+
+    for reply, picture in zip(asyncio.run(together()), frames + [file] * 3, strict=True):
+        assert_same(reply, exact.system_one(None, {"q": Q}, picture))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["ask", "-s", REFUND, "--noul", "A?", "--expect", "yes"],
+        ["ask", "-s", REFUND, "--noul", "A?", "--json"],
+        ["batch", ROOT / "docs/examples/cases.jsonl", "-o", "-"],
+    ],
+)
+def test_a_reader_that_leaves_is_not_taken_for_a_result(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, *arguments, "-m", "demo"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert result.returncode == 141 and "Error" not in result.stderr

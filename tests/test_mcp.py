@@ -67,6 +67,8 @@ def test_no_path_outside_the_named_folders_is_opened(tmp_path, named):
 
         [same] = {await refusal(path, field) for path in outside for field in ("images", "files")}
         assert "path within" in same
-        assert {await refusal(p) for p in ("a.png", inside / "a.png")} == {False if named else same}
+        assert {
+            await refusal(p) for p in ("a.png", inside / "a.png", (inside / "a.png").as_uri())
+        } == {False if named else same}
 
     talk(conversation, "--model", "demo", *["--allow-folder", inside] * named)

@@ -35,6 +35,7 @@ def test_ask_shows_the_options_together_and_can_expect_one(run):
     flags = ["ask", "-m", "demo", "-s", REFUND, "--multi", f"{TOPICS} | a refund | zq"]
     shown = run(*flags, "--expect", "a refund")
     assert shown.code == 0 and shown.out.count("->") == 1 and "->  a refund" in shown.out
+    assert run(*flags, "--expect", "none").code == 1
 
 
 def test_a_sheets_labels_are_read_and_kept_from_the_model(run, tmp_path):

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import IO
 
 from ..api import D1
+from ..display.notices import say_once
 from ..errors import InvalidRequest
 from ..files.output import json_line
 from ..files.rows import Row, RowSource
@@ -25,6 +26,8 @@ def run_piped(source: RowSource, output: IO[bytes], settings: Settings) -> Count
         for row, reply in replies:
             if thresholds and not source.questions and isinstance(row.request, Request):
                 named |= thresholds.names & targets(row.request.questions)
+            if not counts and source.format == "jsonl" and isinstance(row.original, str):
+                say_once("The first line is not JSON. If this is not JSON lines, pass --format.")
             result = row_result(row, reply)
             counts.update(tally(row, result, source, settings))
             output.write(json_line(result))

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import io
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -59,6 +61,9 @@ def _root(
 
 def main() -> None:
     atexit.register(gc.freeze)  # spares the interpreter's last walk over every imported module
+    if not (sys.stdin and sys.stdout):  # closed, as by `>&-`
+        null = Path(os.devnull)
+        sys.stdin, sys.stdout = sys.stdin or null.open(), sys.stdout or null.open("w")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -53,8 +53,8 @@ class Expectation:
         self._least = least
         self._wanted: dict[str, set[int]] = {}
         for text in given:
-            name, index = _expected(text, questions)
-            self._wanted.setdefault(name, set()).add(index)
+            for name, index in _expected(text, questions).items():
+                self._wanted.setdefault(name, set()).add(index)
 
     def is_met(self, reply: Reply) -> bool:
         return all(self._holds(reply, name, indices) for name, indices in self._wanted.items())
@@ -66,7 +66,8 @@ class Expectation:
         return sum(shares[index] for index in indices) >= self._least
 
 
-def _expected(text: str, questions: Mapping[str, Question]) -> tuple[str, int]:
+def _expected(text: str, questions: Mapping[str, Question]) -> dict[str, int]:
+    """The index of the expected option, by question."""
     groups = option_groups(questions)
     ids = [*groups, *(name for name, q in questions.items() if not isinstance(q, OptionNoul))]
     # Both an id and a label may hold "=".
@@ -76,8 +77,10 @@ def _expected(text: str, questions: Mapping[str, Question]) -> tuple[str, int]:
     name = max(named or ids, key=len)
     answer = text.removeprefix(name + "=").strip()
     if answer in groups.get(name, ()):
-        return groups[name][answer], 0
+        return {groups[name][answer]: 0}
+    if name in groups and answer == "none":
+        return dict.fromkeys(groups[name].values(), 1)
     if name in questions and (index := option_index(questions[name], answer)) is not None:
-        return name, index
+        return {name: index}
     known = groups.get(name) or option_names(questions[name])
     raise InvalidRequest(f"--expect: {answer!r} is not one of {', '.join(known)[:500]}")

@@ -38,6 +38,8 @@ class RequestFlags:
 
         if [self.state_file, self.questions, *(self.image or ())].count(STDIN) > 1:
             raise InvalidRequest("only one flag can read standard input")
+        if self.state == "-":
+            raise InvalidRequest("to read the state from standard input, pass --state-file -")
         asked = self._asked()
         if self.state is not None and self.state_file:
             raise InvalidRequest("give either --state or --state-file, not both")
@@ -97,6 +99,8 @@ def ask(
         raise InvalidRequest("give either a request file or flags that describe one, not both")
     parsed = read_request_file(request) if request else flags.request()
     expectation = Expectation(expect or [], parsed.questions, min_probability)
+    if expect and flags.state == "" and not flags.image:  # as from an unset variable
+        raise InvalidRequest("--state is empty, so there is nothing to expect an answer about")
     picture_sizes(parsed.images)  # a bad one is reported before any download
     with options.load() as model:
         job = model.prepare(parsed)

@@ -1,4 +1,3 @@
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -90,6 +89,7 @@ def batch(
         counts = _to_stdout(source, inputs, settings)
     summary = "rows {rows:,}, errors {errors:,}"
     summary += ", to review {review:,}" * bool(thresholds) + ", decided now {decided:,}" * update
+    summary += "; a failed row's error field or column says why" * bool(counts["errors"])
     show([f"{output}: {summary.format_map(counts)}".removeprefix("-: ")], stderr=True)
     raise Exit(1 if counts["errors"] else 0)
 
@@ -124,8 +124,4 @@ def _to_stdout(source: Path, inputs: InputOptions, settings: "Settings") -> Mapp
     from ..files.opening import open_rows
 
     with open_rows(source, **inputs.keywords(), read_once=True) as rows:
-        try:
-            return run_piped(rows, sys.stdout.buffer, settings)
-        except BrokenPipeError:  # as after `| head`: end quietly, with the shell's code for that
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise Exit(141) from None
+        return run_piped(rows, sys.stdout.buffer, settings)

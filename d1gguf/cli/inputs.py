@@ -37,7 +37,7 @@ class InputOptions:
         Option("--quotes/--no-quotes", help="Whether quotation marks enclose cells, or are text."),
     ] = None
     encoding: Annotated[
-        str | None, Option(help="Of CSV or TSV, if not UTF-8: cp1252, utf-16, ...")
+        str | None, Option(help="Of a text file, if not UTF-8: cp1252, utf-16, ...")
     ] = None
     input_format: Annotated[
         str | None,

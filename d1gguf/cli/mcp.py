@@ -14,7 +14,8 @@ def mcp(
         Path | None, Option("--questions", "-q", help="Add a tool that asks these questions.")
     ] = None,
     allow_folder: Annotated[
-        list[Path] | None, Option(help="A folder whose pictures may be named by path. Repeatable.")
+        list[str] | None,
+        Option(metavar="DIR", help="A folder whose pictures may be named by path. Repeatable."),
     ] = None,
 ) -> None:
     """Offer the model to an assistant, as Model Context Protocol tools over stdio."""

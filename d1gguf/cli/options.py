@@ -2,14 +2,17 @@
 
 import inspect
 import json
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import Enum
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from ..models import DEFAULT_MODEL
 
@@ -79,7 +82,8 @@ class ModelOptions:
     max_pixels: Annotated[
         int | None,
         Option(
-            help="Scale pictures down to this area, such as 65536 for speed. [default: 1048576]"
+            min=4096,
+            help="Scale pictures down to this area, such as 65536 for speed. [default: 1048576]",
         ),
     ] = None
 
@@ -115,7 +119,8 @@ def with_options(*omitted: str) -> Callable[[Command], Command]:
         def run(**given: Any) -> None:
             for group, fields in groups.items():
                 given[group.name] = group.annotation(**{f.name: given.pop(f.name) for f in fields})
-            command(**given)
+            with _quiet_if_the_reader_leaves():
+                command(**given)
 
         parameters = [p for p in declared if not is_dataclass(p.annotation)]
         parameters += [field for fields in groups.values() for field in fields]
@@ -124,6 +129,19 @@ def with_options(*omitted: str) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+@contextmanager
+def _quiet_if_the_reader_leaves() -> Iterator[None]:
+    """As after `| head`. Typer would exit with 1, which here is a result."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise Exit(141) from None
 
 
 def print_json(value: Any) -> None:

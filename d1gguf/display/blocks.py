@@ -54,6 +54,7 @@ def show(blocks: Iterable[Block], stderr: bool = False) -> None:
     from rich import box, console, table
 
     screen = console.Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    screen.on_broken_pipe = _raise_broken_pipe  # type: ignore[method-assign]
     if not screen.is_terminal:
         screen.width = 200  # a pipe or a log has no edge to fold at
     for block in blocks:
@@ -69,6 +70,11 @@ def show(blocks: Iterable[Block], stderr: bool = False) -> None:
             screen.print(grid)
         elif not isinstance(block, Figure):
             screen.print(printable(getattr(block, "text", block)), soft_wrap=True)
+
+
+def _raise_broken_pipe() -> None:
+    """Rich would exit with 1."""
+    raise BrokenPipeError
 
 
 def markdown(blocks: Iterable[Block]) -> str:

@@ -80,7 +80,7 @@ class RowSource:
         if self.format == "folder":
             return (self._file_row(n, *entry) for n, entry in enumerate(self._files, 1))
         if self.format in LINE_FORMATS:
-            lines = enumerate(numbered_lines(self.path), 1)
+            lines = enumerate(numbered_lines(self.path, self.layout.encoding), 1)
             return (self._line_row(number, *line) for number, line in lines)
         if self.format == "json":
             if not isinstance(values := read_document(self.path), list):
@@ -163,7 +163,7 @@ class RowSource:
             number = line_number
         try:
             with naming(f"line {line_number}"):
-                value = require_utf_8(line).strip() if is_text else parse_json(line)
+                value = _plain_line(line) if is_text else parse_json(line)
                 return self._value_row(number, value, line_number)
         except InvalidRequest as error:
             return Row(number, {}, error, number=line_number, original=line)
@@ -267,6 +267,12 @@ def _refuse_extra_cells(cells: Sequence[str], width: int) -> Request:
     raise InvalidRequest(
         f"the row has {len(cells)} cells and the header {width}; left over: {left_over}"
     )
+
+
+def _plain_line(line: str) -> str:
+    if "\0" in line:
+        raise InvalidRequest("it has NUL bytes; if the file is UTF-16, pass --encoding utf-16")
+    return require_utf_8(line).strip()
 
 
 def _items(cell: Any) -> list[Any]:

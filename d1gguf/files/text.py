@@ -50,9 +50,9 @@ def require_utf_8(text: str) -> str:
     return text
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, encoding: str = UTF_8) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers. `parse_json` refuses any not UTF-8."""
-    with open_text(path, errors="surrogateescape") as stream:
+    with open_text(path, encoding, errors="surrogateescape") as stream:
         lines = iter(lambda: stream.readline(MAX_DOCUMENT_CHARACTERS + 1), "")
         for number, line in enumerate(lines, 1):
             if _within_limit(line, f"{path} line {number}").strip():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from typing import Any
 
 from mcp import MCPError, stdio_server, types
@@ -34,6 +35,8 @@ def run(tools: Tools) -> None:
         async with stdio_server() as (reader, writer):
             await server.run(reader, writer, server.create_initialization_options())
 
+    # The SDK's reader cannot be cancelled, and there is nothing to save.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(serve())
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.request import url2pathname
 
 from ..errors import InvalidRequest
 from ..request.document import read_request
@@ -20,11 +21,9 @@ if TYPE_CHECKING:
 
 class Tools:
     def __init__(
-        self, load: Callable[[], "D1"], questions: CheckedQuestions | None, folders: Sequence[Path]
+        self, load: Callable[[], "D1"], questions: CheckedQuestions | None, folders: Sequence[str]
     ) -> None:
-        if missing := [folder for folder in folders if not folder.expanduser().is_dir()]:
-            raise InvalidRequest(f"--allow-folder: {missing[0]} is not a folder")
-        self.questions, self.folders = questions, [f.expanduser().resolve() for f in folders]
+        self.questions, self.folders = questions, list(map(_folder, folders))
         self._load = load
         self._loading: Future[D1] | None = None
 
@@ -36,9 +35,11 @@ class Tools:
                 raise InvalidRequest("this tool's questions are fixed; use `decide`", ["questions"])
             arguments = {**arguments, "questions": self.questions}
         request = await asyncio.to_thread(self._request, arguments)
-        return await (await self._model()).answer_async(lambda: request)
+        return await (await self._model()).answer_async(request)
 
     def _request(self, arguments: dict[str, Any]) -> Request:
+        if isinstance(listed := arguments.get("images"), list):
+            arguments = {**arguments, "images": list(map(_as_path, listed))}
         request = read_request(arguments, folder=self.folders[0] if self.folders else Path())
         images = (
             self._allowed(i, n) if isinstance(i, Path) else i for n, i in enumerate(request.images)
@@ -70,6 +71,20 @@ class Tools:
             loading.set_result(self._load())
         except Exception as error:
             loading.set_exception(error)
+
+
+def _folder(given: str) -> Path:
+    """An empty name, as from an unset variable, must not stand for the current folder."""
+    if not (given and (folder := Path(_as_path(given))).is_dir()):
+        raise InvalidRequest(f"--allow-folder: {given!r} is not a folder")
+    return folder.resolve()
+
+
+def _as_path(given: Any) -> Any:
+    """Hosts start us with no shell, and assistants often write a path as a URL."""
+    if isinstance(given, str) and given.startswith("file:///"):
+        return url2pathname(given.removeprefix("file://"))
+    return Path.home() / given[2:] if isinstance(given, str) and given.startswith("~/") else given
 
 
 def _about(model: "D1") -> dict[str, Any]:

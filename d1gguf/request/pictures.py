@@ -4,6 +4,7 @@ import hashlib
 import io
 import math
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ MAX_STREAM_BYTES = 512 << 20
 # Pillow hands some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+_DECODING = threading.Lock()  # a caller's image decodes lazily, and threads may share it
 _ROW_BITS = 16
 _OVERSHOOT, _DARKEST = 0.2, 0.04  # as shares of white
 _PEAK_BYTES = 12  # a pixel, with the copies that turning and flattening make
@@ -61,7 +63,7 @@ def key_and_row(token: int) -> tuple[int, int]:
 
 
 def held_picture(source: Any, where: Location) -> Any:
-    """A source that can be opened twice: a file object's bytes, and an array as an image."""
+    """A source that can be opened twice: a file object's bytes, and a copy of an array."""
     if isinstance(source, np.ndarray):
         return _from_array(source, where)
     if not hasattr(source, "read"):
@@ -83,11 +85,13 @@ def _from_array(array: Any, where: Location) -> "Image.Image":
         raise InvalidRequest(f"{reason}, not one of shape {array.shape}", where)
     try:
         if array.dtype != np.uint8:
-            scaled = array.astype(np.float32) * (255 / _white(array))
+            # Eight-bit values in a 16-bit array would be all but black.
+            white = 255 if array.dtype == np.uint16 and array.max() <= 255 else _white(array)
+            scaled = array.astype(np.float32) * (255 / white)
             array = scaled.round().clip(0, 255).astype(np.uint8)
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"the array cannot be read as a picture: {error}", where) from None
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array).copy()
 
 
 def load_pictures(sources: Iterable[Any], cap: int = CAP_PIXELS) -> Iterator[Picture]:
@@ -118,7 +122,8 @@ def _opened(source: Any, index: int) -> Iterator["Image.Image"]:
         raise InvalidRequest(f"{reason}, not {type(source).__name__}", ["images", index])
     try:
         if isinstance(source, Image.Image):
-            yield source
+            with _DECODING:
+                yield source
         else:
             with Image.open(source if is_path else io.BytesIO(source), formats=FORMATS) as image:
                 yield image
@@ -130,7 +135,7 @@ def _opened(source: Any, index: int) -> Iterator["Image.Image"]:
     except UnidentifiedImageError:
         reason = f"it is none of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        reason = getattr(error, "strerror", None) or str(error)
+        reason = getattr(error, "strerror", None) or str(error) or "it is closed or damaged"
     raise InvalidRequest(f"the picture {name}cannot be read: {reason}", ["images", index])
 
 

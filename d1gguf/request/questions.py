@@ -16,6 +16,7 @@ _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     kind.type: TypeAdapter(kind) for kind in (Noul, Choice, Score, Multi)
 }
 _OPTION_SLOT = "{option}"
+_MISSPELLED_SLOT = re.compile(r"\{ ?options? ?\}", re.IGNORECASE)
 _ID = re.compile(r"[\w.:/-]*", re.ASCII)  # any other text could be the question
 _OTHER_NAMES = {
     "type": ("kind",),
@@ -48,6 +49,7 @@ def _one_by_one(questions: Mapping[Any, Any]) -> Iterator[tuple[str, Question]]:
             yield name, question
             continue
         text = "" if question.instructions is None else str(question.instructions)
+        text = _MISSPELLED_SLOT.sub(_OPTION_SLOT, text)
         if _OPTION_SLOT not in text:
             text = f"{text}\nDoes this option apply: {_OPTION_SLOT}?".lstrip()
         for label, description in question.criteria.items():

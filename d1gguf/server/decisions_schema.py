@@ -72,7 +72,7 @@ class ToolOutput:
 def _as_items(value: Any) -> Any:
     items = [{"role": "user", "content": value}] if isinstance(value, str) else value
     if not isinstance(items, list):
-        return items
+        raise ValueError("expected text or a list of messages; JSON goes in an input_json part")
     return [{"type": "message", **item} if isinstance(item, dict) else item for item in items]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from ..errors import InvalidRequest
 from ..request.questions import parse_questions
@@ -27,8 +27,10 @@ class Decision(Generic[M]):
 
 class Form(Generic[M]):
     def __init__(self, schema: type[M]) -> None:
-        if not is_subclass(schema, BaseModel):
-            raise InvalidRequest(f"expected a pydantic model class, not {schema!r}")
+        if not is_subclass(schema, BaseModel) or is_subclass(schema, RootModel):
+            raise InvalidRequest(
+                f"expected a pydantic model class with named fields, not {schema!r}"
+            )
         self._schema, self._fields = schema, ask_fields(schema, Place())
         self.questions = parse_questions(dict(_questions(self._fields, "")))
 

@@ -40,8 +40,9 @@ def main() -> int:
         if flags.clear or not platforms.output_of(venv.python, "-m", "pip", "--version"):
             clear = ["--clear"] * flags.clear
             steps.run("Making the environment", [sys.executable, "-m", "venv", *clear, venv.folder])
+        extras = f"[{','.join(flags.extras)}]" if flags.extras else ""
         llama_wheel = partial(_llama_wheel, steps, venv, machine, backend)
-        (_install_editable if editable else _install)(steps, venv, llama_wheel, flags.extras)
+        (_install_editable if editable else _install)(steps, venv, llama_wheel, extras)
         if not flags.dry_run:
             venv.keep_choices(backend=named, editable=editable)
     except (StepFailed, OSError) as error:
@@ -92,7 +93,7 @@ def _parse_flags() -> argparse.Namespace:
         choices=platforms.BACKENDS,
         help="default: as before, or cuda or metal if found",
     )
-    add("--extras", type=_extras, default="", help="such as server,tables or all")
+    add("--extras", type=_extras, action="extend", default=[], help="such as server,tables or all")
     add("--venv", type=_venv, default=CLONE / ".venv", help="another folder for the environment")
     add("--clear", action="store_true", help="empty the environment first")
     add("--editable", action="store_true", help="run the code in this clone, for development")
@@ -108,14 +109,14 @@ def _venv(given: str) -> Path:
     return folder
 
 
-def _extras(given: str) -> str:
+def _extras(given: str) -> list[str]:
     """pip only warns of a name that it does not know."""
     project = (CLONE / "pyproject.toml").read_text("utf-8")
     table = project.partition("[project.optional-dependencies]")[2].partition("\n\n")[0]
     known, names = re.findall(r"(?m)^(\w+) =", table), re.findall(r"[^,\s]+", given.lower())
     if unknown := set(names) - set(known):
         raise argparse.ArgumentTypeError(f"no extra {min(unknown)!r}, only: {', '.join(known)}")
-    return f"[{','.join(names)}]" if names else ""
+    return names
 
 
 def _llama_wheel(

@@ -22,7 +22,10 @@ def describe_eval(result: Report, in_full: bool = False) -> list[Block]:
     if seen := result["seen_by_the_fit"]:
         blocks.append(f"{seen:,} decisions made the fit, so they cannot test it and are left out.")
     if unmeasured := result["unmeasured"]:
-        blocks.append(f"With no labelled row to be measured on: {', '.join(unmeasured)[:500]}")
+        blocks.append(
+            f"With no labelled row to be measured on (name a column with --label): "
+            f"{', '.join(unmeasured)[:500]}"
+        )
     if questions := result["questions"]:
         rows = [
             [name, f"{q['cases']:,}", percent(q["accuracy"]), _span(q["interval"])]
