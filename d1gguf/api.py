@@ -235,9 +235,8 @@ class D1:
         """
         if hasattr(items, "__aiter__"):
             raise InvalidRequest("in an `async for`, await asystem_one or adecide for each item")
-        entries = stream.prepared(
-            source := iter(items), lambda item: self.prepare(to_request(item))
-        )
+        source = iter(items)
+        entries = stream.prepared(source, lambda item: self.prepare(to_request(item)))
         may_wait = live and not isinstance(items, Sized)
         for chunk in ready_chunks(entries, source) if may_wait else full_chunks(entries):
             yield from stream.answered(chunk, self._outcomes, read)

@@ -1,6 +1,7 @@
 """The exceptions that d1gguf raises on purpose. Each message is fit to show to a user."""
 
 import importlib.util
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -49,5 +50,5 @@ def require_extra(extra: str, *modules: str) -> None:
         if importlib.util.find_spec(module) is None:
             raise D1Error(
                 f"this needs {module}, from the '{extra}' extra. "
-                f'In your d1gguf clone, run: pip install ".[{extra}]"'
+                f'In your d1gguf clone, run: {sys.executable} -m pip install ".[{extra}]"'
             )

@@ -104,7 +104,7 @@ def test_version_and_completion(run):
 
 def test_a_missing_extra_names_its_install_command(run, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert 'pip install ".[server]"' in run("serve").err
+    assert f'{sys.executable} -m pip install ".[server]"' in run("serve").err
 
 
 def test_bench_reports_every_workload(run):

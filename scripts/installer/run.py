@@ -25,10 +25,8 @@ def main() -> int:
     flags = _parse_flags()
     venv = Environment(flags.venv.absolute())
     earlier = {} if flags.clear else venv.earlier_choices()
-    named, editable = (
-        flags.backend or earlier.get("backend"),
-        flags.editable or earlier.get("editable"),
-    )
+    named = flags.backend or earlier.get("backend")
+    editable = flags.editable or earlier.get("editable")
     machine = platforms.detect(flags.root)
     backend = named or machine.backend
     print(f"{machine.name}: installing into {venv.folder} with the {backend} backend.", flush=True)
@@ -50,14 +48,8 @@ def main() -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    doctor = [
-        "d1gguf",
-        "doctor",
-        "--model",
-        "demo",
-        "--device",
-        "cpu" if backend == "cpu" else "gpu",
-    ]
+    device = "cpu" if backend == "cpu" else "gpu"
+    doctor = ["d1gguf", "doctor", "--model", "demo", "--device", device]
     print("+" if flags.dry_run else "Checking it:", *doctor, flush=True)
     # -I, so that it checks what was installed and not the clone.
     return 0 if flags.dry_run else subprocess.call([str(venv.python), "-I", "-m", *doctor])
@@ -88,11 +80,7 @@ def _parse_flags() -> argparse.Namespace:
         description="Install d1gguf into .venv, with llama.cpp built for this machine.",
     )
     add = parser.add_argument
-    add(
-        "--backend",
-        choices=platforms.BACKENDS,
-        help="default: as before, or cuda or metal if found",
-    )
+    add("--backend", choices=platforms.BACKENDS, help="default: as before, or the GPU found")
     add("--extras", type=_extras, action="extend", default=[], help="such as server,tables or all")
     add("--venv", type=_venv, default=CLONE / ".venv", help="another folder for the environment")
     add("--clear", action="store_true", help="empty the environment first")
