@@ -87,3 +87,16 @@ def test_the_python_examples_pass_strict_type_checks(tmp_path):
         command, cwd=ROOT, capture_output=True, text=True
     ).stdout.splitlines()
     assert "precise.py:3" in error and 'got "str"' in error
+
+
+def test_links_to_sections_find_their_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [
+        (page.parent / target if target else page, anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8"))
+    ]
+    assert links and [link for link in links if link[1] not in anchors(link[0])] == []

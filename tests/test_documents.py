@@ -216,3 +216,9 @@ def test_objects_in_a_state_read_as_their_json():
     ):
         with pytest.raises(InvalidRequest, match="state: not text or JSON"):
             parse_request([wrong], {"q": Q})
+
+
+@pytest.mark.parametrize("before", [99_950, 99_995, 250_000])
+def test_a_picture_is_found_anywhere_in_a_long_text(before):
+    state = " " * before + f"See data:image/png;base64,{as_base64(encoded(noise((9, 9))))} here."
+    assert parse_request(state, {"q": Q}).state.strip() == "See [picture 1] here."

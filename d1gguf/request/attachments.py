@@ -41,6 +41,7 @@ _ALL_MEDIA = re.compile(
 _LAST_LINE = rf"\r?\n(?:{_DIGIT}{{4}})*(?:{_DIGIT}{{2,3}}(?==))?"
 _WRAPPED = rf"{_DIGIT}{{20,}}(?:\r?\n{_DIGIT}{{60,}})+(?:{_LAST_LINE})?"
 _MEDIA_IN_PROSE = re.compile(rf"(?:{_START})(?:{_WRAPPED}|{_DIGIT}{{76,}})={{0,2}}", re.A)
+_PIECE = 100_000
 
 
 def names_media(field: str) -> bool:
@@ -50,6 +51,12 @@ def names_media(field: str) -> bool:
 def is_media(text: str) -> bool:
     """Whether all of the text is a file in base64, bare or as a data URL."""
     return bool(_ALL_MEDIA.fullmatch(text))
+
+
+def _holds_media(text: str) -> bool:
+    """In overlapping pieces, since a search keeps the GIL, and a pass needs it many times."""
+    starts = range(0, len(text), _PIECE)
+    return any(_MEDIA_IN_PROSE.search(text, start, start + _PIECE + 1000) for start in starts)
 
 
 def mention(number: int) -> str:
@@ -74,7 +81,7 @@ def refuse_media(
     """For fields that have no place for a picture: one there would never be seen."""
     for name, value in fields.items():
         named = names_media(str(name)) and value not in (None, "", [], {}, False)
-        if named or any(is_media(t) or _MEDIA_IN_PROSE.search(t) for t in texts_in(value)):
+        if named or any(is_media(t) or _holds_media(t) for t in texts_in(value)):
             reason = f"d1 reads text and pictures only, and pictures go in {home}"
             raise InvalidRequest(reason, [*where, name])
 
@@ -92,7 +99,9 @@ def lift_pictures(state: Any, earlier: int) -> tuple[Any, list[bytes]]:
 
     def lifted(value: Any, key: Any = None) -> Any:
         if isinstance(value, str):
-            return take(value) if is_media(value) else _MEDIA_IN_PROSE.sub(take_match, value)
+            if is_media(value):
+                return take(value)
+            return _MEDIA_IN_PROSE.sub(take_match, value) if _holds_media(value) else value
         if isinstance(value, Mapping):
             if _is_media_part(value, key):
                 data = _part_data(value)

@@ -50,13 +50,24 @@ def _worst() -> Iterator[tuple[str, bytes, int]]:
     yield "a full queue of 2,000 tokens", _body(state=" the" * 2000), 60
     yield "1,024 questions of 40 options", _body(questions=many), CLIENTS
     yield "490,000 JSON values", _body(state=[[]] * 245_000), CLIENTS
+    multi = {"type": "multi", "instructions": "a " * 900, "criteria": [*map(str, range(1000))]}
+    yield "a long multi question of 1,000 options", _body(questions={"q": multi}), CLIENTS
+    asked = [{**QUESTION, "type": "predicate"}]
+    for name, role in (("valid", "user"), ("invalid", "x")):
+        messages = [{"role": role, "content": "a"}] * 80_000
+        yield (
+            f"80,000 {name} messages",
+            json.dumps({"input": messages, "questions": asked}).encode(),
+            CLIENTS,
+        )
     yield "31 MiB, sent as 32 KiB", gzip.compress(_body(padding="a" * (31 << 20))), 60
 
 
 def _send(server: Server, body: bytes, links: list[socket.socket], stop: threading.Event) -> None:
     encoding = "gzip" if body.startswith(b"\x1f\x8b") else "identity"
+    path = "decisions" if body.startswith(b'{"input"') else "systemone"
     head = (
-        f"POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nContent-Encoding: {encoding}\r\n"
+        f"POST /v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Encoding: {encoding}\r\n"
         f"Content-Length: {len(body)}\r\n\r\n"
     )
     while not stop.is_set():
