@@ -79,7 +79,7 @@ def test_decoding_holds_up_no_short_request_and_ends_with_a_hang_up(client):
     flatten, release = pictures._flatten, threading.Event()
     heavy = {**BODY, "images": [as_base64(encoded(noise((64, 64))))] * 9}
     with patch.object(
-        pictures, "_flatten", side_effect=lambda i: release.wait() and flatten(i)
+        pictures, "_flatten", side_effect=lambda *given: release.wait() and flatten(*given)
     ) as decode:
         try:
             with sent(client, json.dumps(heavy).encode()), sent(client, json.dumps(heavy).encode()):
