@@ -18,7 +18,6 @@ from pathlib import Path
 from .llama_source import CACHE, PACKAGE, compile_target, source_tree
 
 ROOT = Path(__file__).parents[1]
-MODULES = ["devices", "disk_cache", "engine", "exactness", "images", "labelled", "live"]
 _TEST_PACKAGES = ["diskcache", "httpx", "hypothesis", "openpyxl", "pytest", "scikit-learn"]
 
 Launch = tuple[list[str], dict[str, str]]
@@ -101,7 +100,11 @@ def main() -> int:
             ).returncode:
                 sys.exit(done.stderr.decode())
         variables |= {"D1GGUF_EMULATED": sys.argv[1], "D1GGUF_TEST_F32": folder}
-        tests = ["-m", "emulated", *(f"tests/test_{name}.py" for name in MODULES), *sys.argv[2:]]
+        # Only these are imported, since others need packages that the Arm Python lacks.
+        marked = [
+            str(f) for f in ROOT.glob("tests/test_*.py") if b"mark.emulated" in f.read_bytes()
+        ]
+        tests = ["-m", "emulated", *sorted(marked), *sys.argv[2:]]
         command = [*python, "-m", "pytest", *tests]
         return subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=False).returncode
 

@@ -30,7 +30,7 @@ def measure(model: Model) -> int:
         context.close()
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     each_token, each_pass = statistics.linear_regression(_SIZES, medians)
-    return MOST if each_token <= 0 else max(LEAST, min(MOST, round(each_pass / each_token)))
+    return MOST if each_token <= 0 else _within_bounds(round(each_pass / each_token))
 
 
 def _seconds(context: Context, size: int) -> float:
@@ -44,13 +44,17 @@ def _seconds(context: Context, size: int) -> float:
 
 def stored(device: str, model: Path) -> int | None:
     with suppress(OSError, ValueError):
-        return max(LEAST, min(MOST, int(_path(device, model).read_text())))
+        return _within_bounds(int(_path(device, model).read_text()))
     return None
 
 
 def store(device: str, model: Path, tokens: int) -> None:
     (path := _path(device, model)).parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, str(tokens))
+
+
+def _within_bounds(tokens: int) -> int:
+    return max(LEAST, min(MOST, tokens))
 
 
 def _path(device: str, model: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The tools, as an assistant reads them. The schemas are flat, since some hosts follow no $ref."""
+"""The tools, as an assistant reads them. Inputs are flat, since some hosts follow no $ref."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

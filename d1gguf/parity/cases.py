@@ -12,7 +12,7 @@ from ..errors import InvalidRequest, MemoryShort
 from ..files.columns import id_of
 from ..files.opening import open_rows
 from ..files.record import key_of
-from ..files.rows import FORMATS, NothingToDecide, Row, RowSource
+from ..files.rows import FORMATS, LINE_FORMATS, NothingToDecide, Row, RowSource
 from ..files.tables.header import column_key
 from ..models import NameOrPath
 from ..request.document import FIELDS
@@ -93,7 +93,7 @@ class _Reader:
 
     def __init__(self, source: RowSource, label: Mapping[str, str]) -> None:
         self._source, self._label = source, label
-        self._unit = "line" if source.format in ("jsonl", "ndjson", "csv", "tsv") else "row"
+        self._unit = "line" if source.format in (*LINE_FORMATS, "csv", "tsv") else "row"
         used = [source.id_key, *source.state_columns, *source.image_columns]
         self._taken = {*map(column_key, used), *(FIELDS if "json" in source.format else ())}
         self._places: dict[str, str] = {}

@@ -10,7 +10,7 @@ from itertools import product
 from string import ascii_lowercase, ascii_uppercase
 
 from ..errors import InvalidRequest
-from .schema import Choice, Noul, Question
+from .schema import Choice, Noul, Question, option_text
 
 OPEN = "<|startoftext|><|im_start|>"
 USER = "user\n"
@@ -48,7 +48,7 @@ def render_body(question: Question, single_token: SingleToken) -> Body:
     elif isinstance(question, Choice):
         codes = option_codes(list(question.criteria), single_token)
         lines = (
-            f"{code} {description or label.replace('_', ' ')!s}"
+            f"{code} {option_text(label, description)}"
             for code, (label, description) in zip(codes, question.criteria.items(), strict=True)
         )
         text += "\n\nOptions:\n" + "\n".join(lines) + "\n\nReply with the option code only."

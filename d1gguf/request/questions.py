@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from ..errors import InvalidRequest, RequestTooLarge
 from .attachments import refuse_media
-from .schema import BaseQuestion, Choice, Multi, Noul, OptionNoul, Question, Score
+from .schema import BaseQuestion, Choice, Multi, Noul, OptionNoul, Question, Score, option_text
 from .values import MAX_CHARACTERS, Location, check_content, fold_keys, texts_in, validated
 
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
@@ -53,7 +53,7 @@ def _one_by_one(questions: Mapping[Any, Any]) -> Iterator[tuple[str, Question]]:
         if _OPTION_SLOT not in text:
             text = f"{text}\nDoes this option apply: {_OPTION_SLOT}?".lstrip()
         for label, description in question.criteria.items():
-            option = str(description or label.replace("_", " "))
+            option = option_text(label, description)
             written += len(name) + len(text) + len(option) * text.count(_OPTION_SLOT)
             if written > MAX_CHARACTERS:
                 reason = f"asking about each option takes over {MAX_CHARACTERS:,} characters"

@@ -132,6 +132,11 @@ def option_labels(question: Question) -> list[str]:
     return [str(level) for level in range(len(question.criteria))]
 
 
+def option_text(label: str, description: Any) -> str:
+    """What the model reads of an option."""
+    return str(description or label.replace("_", " "))
+
+
 def rotated(question: Choice, shift: int) -> Choice:
     options = list(question.criteria.items())
     return Choice(question.instructions, dict(options[shift:] + options[:shift]))

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ..request.schema import BaseQuestion, Choice, Multi, Noul, Score
+from ..request.schema import BaseQuestion, Choice, Multi, Noul, Score, option_text
 from ..request.values import unique_keys
 from .options import (
     YES_NO,
@@ -82,7 +82,7 @@ def _ask(info: FieldInfo, place: Place) -> FieldQuestion:
         sides: Any = {option.label: option.description or option.label for option in options}
         return FieldQuestion(Noul(text, sides if marked(marks, Options) else None), options)
     if len(members) == 1 and (marked(marks, Levels) or is_subclass(kind, IntEnum)):
-        levels = [option.description or option.label.replace("_", " ") for option in options]
+        levels = [option_text(option.label, option.description) for option in options]
         return FieldQuestion(Score(text, levels), options)
     return FieldQuestion(Choice(text, _criteria(options)), options)
 
