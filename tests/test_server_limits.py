@@ -23,7 +23,7 @@ from d1gguf.server.app import create_app
 from d1gguf.server.run import listen
 from scripts.servers import D1GGUF_SERVE, serving
 
-from .helpers import Q, as_base64, encoded, noise, wait_for
+from .helpers import Q, as_base64, encoded, noise, spy, wait_for
 
 PATH = "/v1/systemone"
 BODY = {"state": "a", "questions": {"q": Q}}
@@ -69,8 +69,10 @@ def test_stalled_uploads_hold_no_place_in_the_queue(client):
 def test_held_bytes_are_capped_for_large_requests_only(client, monkeypatch):
     monkeypatch.setattr(admission, "MAX_HELD_BYTES", 300_000)
     large = {**BODY, "padding": " " * 200_000}
-    with sent(client, b" " * 299_999, missing=9):
-        wait_for(lambda: client.post(PATH, json=large).status_code == 429)
+    with spy(admission.Admission, "hold") as hold, sent(client, b" " * 299_999, missing=9):
+        # Until the upload has all arrived, it could be the one that is refused.
+        wait_for(lambda: hold.called and hold.call_args.args[1].size == 299_999)
+        assert client.post(PATH, json=large).status_code == 429
         assert client.post(PATH, json=BODY).status_code == 200
     wait_for(lambda: client.post(PATH, json=large).status_code == 200)
 
